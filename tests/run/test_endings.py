@@ -135,10 +135,10 @@ def test_a_growing_program_is_ended_before_the_machine_swaps(programs, monkeypat
 
 
 def test_children_are_found_where_the_kernel_does_not_list_them():
-    from gradrepair.probe import _processes
+    from gradrepair.probe.launch import processes
 
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
-        assert child.pid in _processes._table()[os.getpid()]
+        assert child.pid in processes._table()[os.getpid()]
 
 
 def test_only_a_large_program_is_blamed_for_a_full_machine(monkeypatch):

@@ -84,7 +84,7 @@ def test_exit_status(programs, argument, status, output):
 
 @pytest.mark.parametrize("command", [("train.py",), ("python", "-m", "train"), ("sh", "-c", "cd . && python train.py")])
 def test_training_is_observed_from_a_warm_start(programs, command):
-    outcome = programs.run(TRAINS + "import sys; print('_gradrepair_probe._keeper' in sys.modules)", command)
+    outcome = programs.run(TRAINS + "import sys; print('_gradrepair_probe.launch.fork_server' in sys.modules)", command)
     assert (outcome.output, len(outcome.records)) == ("True\n", 1)
 
 
@@ -92,7 +92,7 @@ def test_torchrun_starts_warm_and_observed_ranks(programs):
     source = """
         import os, sys, torch
         torch.ones(1, requires_grad=True).sum().backward()
-        warm = "_gradrepair_probe._keeper" in sys.modules
+        warm = "_gradrepair_probe.launch.fork_server" in sys.modules
         os.write(1, f"rank {os.environ['RANK']} {warm} {torch.get_num_threads()} {torch.initial_seed()}\\n".encode())
     """
     command = ("torchrun", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
@@ -139,7 +139,7 @@ def test_settings_made_before_the_import_take_effect(programs):
         import os, sys
         os.environ["TORCHDYNAMO_VERBOSE"] = "1"
         import torch._dynamo
-        print(torch._dynamo.config.verbose, "_gradrepair_probe._keeper" in sys.modules)
+        print(torch._dynamo.config.verbose, "_gradrepair_probe.launch.fork_server" in sys.modules)
     """
     assert programs.output(source) == "True True\n"
 

@@ -150,7 +150,7 @@ class Launcher:
                 return Start(imports=_packages.slow_imports([_packages.read(script)], script.parent) if script else ())
 
     def _request(self, sources: Mapping[str, bytes], plan: Mapping[str, object]) -> dict[str, Any]:
-        """The fields of `gradrepair.probe._run.Run`."""
+        """The fields of `gradrepair.probe.run.Run`."""
         command, theirs, ours = self._command, self._servers.environment, self._environment
         files = {os.path.realpath(self._target.root / path): bytes(content) for path, content in sources.items()}
         cells, notebooks = _cells.load(command.notebook, files) if command.notebook else (None, {})

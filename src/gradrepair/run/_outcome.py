@@ -13,7 +13,9 @@ Reports = dict[str, list[str]]
 
 PROBE_NEVER_LOADED = "the probe never loaded"
 STACK_HEADING = "(most recent call first)"  # as `faulthandler` writes it
-_OUR_FRAMES = re.compile(rf'(  File "{re.escape(str(SITE.parent))}/_.+", line \d+ in .*\n)+(  File "<string>".*\n)?')
+_OUR_FRAMES = re.compile(
+    rf'(  File "{re.escape(str(SITE.parent))}/(?:_site|launch|warm)/.+", line \d+ in .*\n)+(  File "<string>".*\n)?'
+)
 _MEMORY_ERRORS = ("MemoryError", "DefaultCPUAllocator: ", "CUDA out of memory")
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 

@@ -1,4 +1,4 @@
-"""The launcher's end of the keeper and its warm servers; see `gradrepair.probe._keeper`."""
+"""The launcher's end of the keeper and its warm servers; see `gradrepair.probe.launch.fork_server`."""
 
 import contextlib
 import json

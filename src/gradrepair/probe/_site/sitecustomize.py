@@ -18,10 +18,10 @@ def _load(name: str):  # type: ignore[no-untyped-def]  # `typing` is too slow to
 
 
 def serve() -> None:
-    _load("_keeper").main()
+    _load("launch.fork_server").main()
 
 
 if "GRADREPAIR_RUN" in os.environ and sys.version_info >= (3, 9):  # any Python may be started in a run
-    _run = _load("_run").Run(os.environ["GRADREPAIR_RUN"])
-    _load("_relay").hand_over(_run)
-    _load("_boot").main(_run)
+    _run = _load("run").Run(os.environ["GRADREPAIR_RUN"])
+    _load("warm.relay").hand_over(_run)
+    _load("launch.boot").main(_run)

@@ -10,7 +10,7 @@ import os
 import torch
 
 from .. import internals
-from .._run import Run
+from ..run import Run
 from . import _factories, _runtime, _tensors
 from ._devices import Devices
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .._run import Run
+from ..run import Run
 
 _MOVED = "_stands_in_for_cuda"
 

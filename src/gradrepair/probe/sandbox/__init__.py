@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 
-from .._run import Run
+from ..run import Run
 
 
 def choose(private: str, directory: str) -> str:

@@ -13,7 +13,7 @@ import posix
 import stat
 from typing import NamedTuple
 
-from .._run import Run
+from ..run import Run
 
 _MARK = "/.gradrepair-shows"
 _KERNEL_FOLDERS = ("/dev/", "/proc/", "/sys/")

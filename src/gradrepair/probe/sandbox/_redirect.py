@@ -12,9 +12,9 @@ from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from typing import Any
 
-from .. import _sources
-from .._imports import when_imported
-from .._run import Run
+from ..imports import when_imported
+from ..launch import edited_sources
+from ..run import Run
 from ._layer import Layer
 from ._os import NAMES, WRITING, Functions
 from ._rebind import holders, rebind
@@ -129,8 +129,8 @@ def _import_written_modules(layer: Layer) -> None:
 
     def get_written_code(loader: Any, name: str) -> Any:
         path = loader.get_filename(name)
-        if _sources.edited(path) is None and os.path.exists(layer.written + path):
-            return compile(_sources.read(path), path, "exec", dont_inherit=True)
+        if edited_sources.edited(path) is None and os.path.exists(layer.written + path):
+            return compile(edited_sources.read(path), path, "exec", dont_inherit=True)
         return get_code(loader, name)
 
     class Finder:
@@ -142,7 +142,7 @@ def _import_written_modules(layer: Layer) -> None:
             return PathFinder.find_spec(name, mirrors)
 
     def open_written_code(path: str) -> Any:
-        return open_code(path) if _sources.edited(path) is not None else open(path, "rb")
+        return open_code(path) if edited_sources.edited(path) is not None else open(path, "rb")
 
     io.open_code = open_written_code
     SourceFileLoader.get_code = get_written_code  # type: ignore[method-assign,assignment]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 
-from . import _processes
+from . import processes
 
 _MIB = 2**20
 _RESERVE = 256 * _MIB
@@ -24,7 +24,7 @@ def shortage() -> str:
 
 
 def _used() -> int:
-    return sum(_fields(f"/proc/{pid}/smaps_rollup").get("Pss", 0) for pid in _processes.descendants())
+    return sum(_fields(f"/proc/{pid}/smaps_rollup").get("Pss", 0) for pid in processes.descendants())
 
 
 def _fields(path: str) -> dict[str, int]:

@@ -8,7 +8,7 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import Any
 
-from ._run import Run
+from ..run import Run
 
 _runs: list[Run] = []  # this process's, if it has edited sources
 

@@ -1,4 +1,4 @@
-"""The supervisor's end of `_relay`: forks a warm stand-in for each interpreter that asks."""
+"""The supervisor's end of `relay`: forks a warm stand-in for each interpreter that asks."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from . import _boot, _main, _preload, _relay, _warm
-from ._run import Run
+from ..launch import boot, program
+from ..run import Run
+from . import preload, preloaded, relay
 
 
 class StandIns:
@@ -21,11 +22,11 @@ class StandIns:
         self._run, self._in_child = run, in_child
         self._lines: dict[int, socket.socket] = {}  # to the process that each stands in for
         self._listener: socket.socket | None = None
-        if _preload.stages:
-            self._identity = _relay.identity()
+        if preload.stages:
+            self._identity = relay.identity()
             with contextlib.suppress(OSError):  # not every file system takes sockets
                 listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-                _relay.at_address(run, listener.bind)
+                relay.at_address(run, listener.bind)
                 listener.listen(128)
                 self._listener = listener
 
@@ -50,7 +51,7 @@ class StandIns:
                 self._accept(self._listener.accept()[0])
 
     def _accept(self, line: socket.socket) -> None:
-        message, files, _, _ = socket.recv_fds(line, 2**20, _relay.MOST_FILES)
+        message, files, _, _ = socket.recv_fds(line, 2**20, relay.MOST_FILES)
         try:
             request = marshal.loads(message)
             if request["identity"] != self._identity:
@@ -80,11 +81,11 @@ class StandIns:
             os.close(file)
         os.chdir(request["directory"])
         os.umask(request["umask"])
-        _preload.replace_environment(request["environment"])
+        preload.replace_environment(request["environment"])
         added = [entry for entry in request["path"] if entry not in sys.path]
-        sys.path[:] = [*request["path"], *(entry for entry in sys.path if entry not in _preload.first_path)]
+        sys.path[:] = [*request["path"], *(entry for entry in sys.path if entry not in preload.first_path)]
         sys.executable = request["executable"]
-        first = [_main.search_path(request["arguments"]), *added]
-        _warm.offer(self._run, first, adjust_threads="TORCHELASTIC_RUN_ID" in os.environ)
-        _boot.prepare(self._run)
-        _main.execute(self._run, request["arguments"])
+        first = [program.search_path(request["arguments"]), *added]
+        preloaded.offer(self._run, first, adjust_threads="TORCHELASTIC_RUN_ID" in os.environ)
+        boot.prepare(self._run)
+        program.execute(self._run, request["arguments"])

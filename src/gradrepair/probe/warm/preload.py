@@ -40,8 +40,9 @@ def load(settings: dict[str, str | None], imports: list[tuple[str, str]], scratc
     try:
         for package, statement in imports:
             _import(package, statement)
-        from . import _groups, cuda, internals  # noqa: F401
-        from .observe import observer  # noqa: F401
+        from .. import cuda, internals  # noqa: F401
+        from ..launch import process_groups  # noqa: F401
+        from ..observe import observer  # noqa: F401
     except Exception:
         return False
     replace_environment(original)

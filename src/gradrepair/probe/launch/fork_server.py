@@ -19,9 +19,11 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from . import _preload, _processes, _supervisor, sandbox
+from .. import sandbox
+from ..warm import preload
+from . import processes, supervisor
 
-_USED_BY_RUNS = ("._notebook", ".sandbox._landlock", ".sandbox._moves", ".sandbox._overlay", ".sandbox._redirect")
+_USED_BY_RUNS = (".notebook", "..sandbox._landlock", "..sandbox._moves", "..sandbox._overlay", "..sandbox._redirect")
 
 
 def main() -> None:
@@ -29,13 +31,13 @@ def main() -> None:
     requests.set_inheritable(False)
     for name in _USED_BY_RUNS:
         import_module(name, __package__)
-    _processes.adopt_orphans()
+    processes.adopt_orphans()
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit())
     try:
         _serve(requests)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        _processes.kill_descendants()
+        processes.kill_descendants()
         sandbox.remove(scratch)
         os._exit(0)
 
@@ -45,7 +47,7 @@ def _serve(requests: socket.socket) -> None:
         message, descriptors, _, _ = socket.recv_fds(requests, 1, 2)
         if not message:
             return
-        _processes.reap()
+        processes.reap()
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         if os.fork() == 0:
@@ -71,11 +73,11 @@ def _answer(descriptor: int, passed: int) -> None:
     with channel.makefile("rb", buffering=0) as lines:
         request = json.loads(lines.readline())
     if request["do"] == "run":
-        _supervisor.supervise(channel, request["folder"], output=passed)
+        supervisor.supervise(channel, request["folder"], output=passed)
     elif request["do"] == "choose sandbox":
         os.close(passed)
-        _supervisor.send(channel, sandbox=sandbox.choose(request["private"], request["directory"]))
+        supervisor.send(channel, sandbox=sandbox.choose(request["private"], request["directory"]))
     else:
         channel.close()
-        if _preload.load(request["settings"], request["imports"], request["scratch"]):
+        if preload.load(request["settings"], request["imports"], request["scratch"]):
             _serve(socket.socket(fileno=passed))

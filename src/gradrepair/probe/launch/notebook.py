@@ -20,8 +20,8 @@ import traceback
 from types import SimpleNamespace
 from typing import Any
 
-from ._imports import when_imported
-from ._run import Run
+from ..imports import when_imported
+from ..run import Run
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 _CO_COROUTINE = 0x80

@@ -11,9 +11,9 @@ from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 from typing import Any
 
-from . import _determinism, _main, _sources
-from ._imports import when_imported
-from ._run import SITE, VARIABLE, Run
+from ..imports import when_imported
+from ..run import SITE, VARIABLE, Run
+from . import determinism, edited_sources, program
 
 _PATIENCE = 20  # prompts that a program may retry before it counts as waiting for ever
 
@@ -22,13 +22,13 @@ def main(run: Run) -> None:
     """The entry from `sitecustomize`, in an interpreter that has just started."""
     prepare(run)
     if run.sandbox != "overlay":
-        _main.take_over_script(run)
+        program.take_over_script(run)
 
 
 def notebook() -> None:
     """The entry of a notebook that is started cold."""
     del sys.path[: sys.path[0] == ""]
-    _main.execute(Run(os.environ[VARIABLE]), sys.argv[1:])
+    program.execute(Run(os.environ[VARIABLE]), sys.argv[1:])
 
 
 def prepare(run: Run) -> None:
@@ -36,29 +36,30 @@ def prepare(run: Run) -> None:
     sys.dont_write_bytecode = True
     faulthandler.enable(2)
     faulthandler.register(signal.SIGURG, 2)  # at a time-out, to say where; other programs ignore this signal
-    _sources.serve(run)
+    edited_sources.serve(run)
     if run.sandbox == "overlay":
-        from .sandbox import _moves
+        from ..sandbox import _moves
 
         _moves.install()
     else:
-        from .sandbox import _redirect
+        from ..sandbox import _redirect
 
         _redirect.install(run)
     _notice_prompts(run)
-    _determinism.install(run.seed)
+    determinism.install(run.seed)
     when_imported("torch", lambda torch: _start(run, torch))
     when_imported("matplotlib.pyplot", _never_block)
     _run_users_sitecustomize()
 
 
 def _start(run: Run, torch: Any) -> None:
-    from . import _groups, cuda, observe
-    from .observe import observer  # noqa: F401  # before the stand-in changes torch, as in a warm server
+    from .. import cuda, observe
+    from ..observe import observer  # noqa: F401  # before the stand-in changes torch, as in a warm server
+    from . import process_groups
 
     run.report("torch")
     cuda.prepare(run)
-    _groups.install()
+    process_groups.install()
     observe.start(run.folder, run.root, run.plan)
 
 

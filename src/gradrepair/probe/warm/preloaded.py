@@ -10,12 +10,14 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
-from . import _imports, _preload
-from ._preload import Stage
-from ._run import Run
+from .. import imports
+from ..run import Run
+from . import preload
+from .preload import Stage
 
 # Read by native libraries as they load, where no Python hook sees it.
 _THREADS = ("OMP_", "GOMP_", "KMP_", "MKL_")
@@ -31,18 +33,18 @@ _WITHOUT_TORCH = ("numpy", "pandas", "scipy", "sklearn")
 
 def offer(run: Run, first: list[str], *, adjust_threads: bool = False) -> None:
     """`first` is what will stand before the server's own search path."""
-    shelf = _Shelf(run, adjust_threads)
-    shelf.refuse_shadows(_preload.standard, first)
-    sys.meta_path.insert(0, shelf)
+    finder = PreloadedFinder(run, adjust_threads)
+    finder.refuse_shadows(preload.standard, first)
+    sys.meta_path.insert(0, finder)
 
 
-class _Shelf:
+class PreloadedFinder:
     """A finder and loader of the packages that the server imported."""
 
     def __init__(self, run: Run, adjust_threads: bool) -> None:
         self._run = run
         self._adjust_threads = adjust_threads
-        self._hidden = {name: stage for stage in _preload.stages for name in stage.modules if "." not in name}
+        self._hidden = {name: stage for stage in preload.stages for name in stage.modules if "." not in name}
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in self._hidden:
@@ -66,30 +68,30 @@ class _Shelf:
         self._refuse_other_settings(stages, own)
         for top in tops:
             del self._hidden[top]
-        for stage in _preload.stages:
+        for stage in preload.stages:
             sys.modules.update(item for item in stage.modules.items() if item[0].partition(".")[0] in tops)
         for stage in stages:
             os.environ.update(stage.exported)
         if "torch" in tops and self._threads() is not None:
             sys.modules["torch"].set_num_threads(self._threads())
-        _imports.announce()
+        imports.announce()
 
     def _brought_by(self, name: str) -> list[Stage]:
         """A package brings all that was loaded with it. One of its dependencies, such as tqdm, brings only itself."""
-        packages = {stage.package for stage in _preload.stages}
+        packages = {stage.package for stage in preload.stages}
         if name not in packages:
             return []
         wanted = {name, "numpy"} if name in _WITHOUT_TORCH else {name, "numpy", "torch"}
-        return [stage for stage in _preload.stages if stage.package in wanted and stage.package in self._hidden]
+        return [stage for stage in preload.stages if stage.package in wanted and stage.package in self._hidden]
 
     def _threads(self) -> int | None:
         """torchrun sets this for its workers alone, so one server has to do for both."""
         count = os.environ.get("OMP_NUM_THREADS", "")
-        differs = count != _preload.environment.get("OMP_NUM_THREADS") and "MKL_NUM_THREADS" not in os.environ
+        differs = count != preload.environment.get("OMP_NUM_THREADS") and "MKL_NUM_THREADS" not in os.environ
         return int(count) if self._adjust_threads and differs and count.isdigit() and int(count) else None
 
     def _paths_ahead(self) -> list[str]:
-        known = set(_preload.first_path)
+        known = set(preload.first_path)
         last = max((index for index, entry in enumerate(sys.path) if entry in known), default=len(sys.path))
         return [entry for entry in sys.path[:last] if entry not in known]
 
@@ -105,13 +107,13 @@ class _Shelf:
         for stage in stages:
             variables |= stage.variables
             prefixes += _NATIVE_SETTINGS.get(stage.package, ())
-            if stage.package == "torch" and sys.modules[f"{__package__}.internals"].built_for_gpu():
+            if stage.package == "torch" and import_module("..internals", __package__).built_for_gpu():
                 prefixes += _GPU_SETTINGS
-        exported = {name for stage in _preload.stages for name in stage.exported}
+        exported = {name for stage in preload.stages for name in stage.exported}
         changed = {
             name: os.environ.get(name)
-            for name in {*os.environ, *_preload.environment} - exported
-            if os.environ.get(name) != _preload.environment.get(name)
+            for name in {*os.environ, *preload.environment} - exported
+            if os.environ.get(name) != preload.environment.get(name)
             and (name in variables or name.startswith(prefixes))
             and not name.startswith(_IGNORED)
             and not (name == "OMP_NUM_THREADS" and self._threads())

@@ -13,10 +13,10 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 from typing import NoReturn, TextIO
 
-from . import _sources
-from ._run import PROBE, Run
+from ..run import PROBE, Run
+from . import edited_sources
 
-_MAGICS = os.path.join(PROBE, "_notebook.py")
+_MAGICS = os.path.join(PROBE, "launch", "notebook.py")
 
 
 def search_path(arguments: list[str]) -> str:
@@ -29,7 +29,7 @@ def search_path(arguments: list[str]) -> str:
 def take_over_script(run: Run) -> None:
     """Python reads the main script in C, but first asks the path hooks whether it is a folder or an archive."""
     script = sys.argv[0]
-    if _sources.edited(script) is None:
+    if edited_sources.edited(script) is None:
         return
 
     def hook(path: str) -> NoReturn:
@@ -61,15 +61,15 @@ def execute(run: Run, arguments: list[str]) -> NoReturn:
             sys.argv = ["-c", *arguments[2:]]
             exec(compile(arguments[1], "<string>", "exec", dont_inherit=True), vars(main))
         elif run.cells is not None and arguments[0].endswith(".ipynb"):
-            from . import _notebook
+            from . import notebook
 
             sys.argv = arguments
-            _notebook.execute(run, vars(main))
+            notebook.execute(run, vars(main))
         else:
             sys.argv = arguments
             path = main.__file__ = os.path.join(os.getcwd(), arguments[0])
             vars(main).update(__cached__=None, __loader__=SourceFileLoader("__main__", path))
-            exec(compile(_sources.read(path), path, "exec", dont_inherit=True), vars(main))
+            exec(compile(edited_sources.read(path), path, "exec", dont_inherit=True), vars(main))
     except SystemExit as request:
         status = _status(request.code)
     except BaseException as error:

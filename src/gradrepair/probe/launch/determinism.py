@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from ._imports import when_imported
+from ..imports import when_imported
 
 
 class _Entropy:
@@ -74,7 +74,7 @@ def _seed_numpy(random: Any, seed: int, entropy: _Entropy) -> None:
 
 
 def _seed_torch(torch: Any, seed: int, entropy: _Entropy) -> None:
-    from . import internals
+    from .. import internals
 
     def seed_repeatably() -> int:
         drawn = entropy.draw("torch", 63)
@@ -90,6 +90,6 @@ def _seed_torch(torch: Any, seed: int, entropy: _Entropy) -> None:
 
 
 def _stay_eager(dynamo: Any) -> None:
-    from . import internals
+    from .. import internals
 
     internals.force_eager(dynamo)

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from . import internals
+from .. import internals
 
 _SETTLING = 0.5  # seconds
 

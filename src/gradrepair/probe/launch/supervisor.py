@@ -12,9 +12,11 @@ import time
 import traceback
 from typing import NoReturn
 
-from . import _boot, _foothold, _main, _memory, _preload, _processes, _warm, sandbox
-from ._run import VARIABLE, Run
-from ._stand_ins import StandIns
+from .. import sandbox
+from ..run import VARIABLE, Run
+from ..warm import preload, preloaded
+from ..warm.stand_ins import StandIns
+from . import boot, keep_probe_loaded, memory_limit, processes, program
 
 _GRACE = 5.0  # seconds between SIGTERM and SIGKILL
 _TICK = 0.05
@@ -29,12 +31,12 @@ def supervise(channel: socket.socket, folder: str, output: int) -> None:
     """On `channel`, "?" asks each process for its stack and "." for a gentle end. Its closing kills the run."""
     run = Run(folder)
     changed = {**os.environ, **run.environment, VARIABLE: folder}
-    _preload.replace_environment({name: value for name, value in changed.items() if value is not None})
-    _processes.adopt_orphans()
+    preload.replace_environment({name: value for name, value in changed.items() if value is not None})
+    processes.adopt_orphans()
     send(channel, started=True)
     try:
-        sandbox.enter(run, _foothold.files(run))
-        _foothold.add_shims(run)
+        sandbox.enter(run, keep_probe_loaded.files(run))
+        keep_probe_loaded.add_shims(run)
     except Exception as error:
         run.report("failure", f"the sandbox could not be set up: {error}")
         send(channel, status=127)
@@ -42,7 +44,7 @@ def supervise(channel: socket.socket, folder: str, output: int) -> None:
     try:
         ending = _Supervisor(run, channel).watch(output)
     finally:
-        _processes.kill_descendants()
+        processes.kill_descendants()
     send(channel, **ending)
 
 
@@ -56,23 +58,23 @@ class _Supervisor:
         signal.signal(signal.SIGCHLD, lambda number, frame: None)
 
     def watch(self, output: int) -> dict[str, object]:
-        program = os.fork()
-        if program == 0:
+        child = os.fork()
+        if child == 0:
             self._start(output)
         os.close(output)
         try:
-            return self._wait(program)
+            return self._wait(child)
         finally:
             with contextlib.suppress(OSError):
-                os.killpg(program, signal.SIGKILL)
+                os.killpg(child, signal.SIGKILL)
 
-    def _wait(self, program: int) -> dict[str, object]:
+    def _wait(self, child: int) -> dict[str, object]:
         status = deadline = None
         abandoned = False
         while True:
-            ended, any_left = _processes.reap()
+            ended, any_left = processes.reap()
             self._stand_ins.ended(ended)
-            status = ended.get(program, status)
+            status = ended.get(child, status)
             if not any_left or (deadline is not None and time.monotonic() > deadline):
                 return {"status": status, "abandoned": abandoned}
             if status is not None and deadline is None:
@@ -88,14 +90,14 @@ class _Supervisor:
                 if not order:
                     return {"status": None}
                 if order == b"?":
-                    _processes.signal_descendants(signal.SIGURG)
+                    processes.signal_descendants(signal.SIGURG)
                 else:
                     deadline = deadline or self._terminate()
-            if shortage := _memory.shortage():
+            if shortage := memory_limit.shortage():
                 return {"status": None, "memory": shortage}
 
     def _terminate(self) -> float:
-        _processes.signal_descendants(signal.SIGTERM, spared=self._stand_ins.pids())  # those get it passed on
+        processes.signal_descendants(signal.SIGTERM, spared=self._stand_ins.pids())  # those get it passed on
         return time.monotonic() + _GRACE
 
     def _leave_behind(self) -> None:
@@ -117,10 +119,10 @@ class _Supervisor:
             os.dup2(output, 1)
             os.dup2(output, 2)
             os.close(output)
-            if run.program is not None and _preload.stages:
-                _warm.offer(run, [_main.search_path(run.program)])
-                _boot.prepare(run)
-                _main.execute(run, run.program)
+            if run.program is not None and preload.stages:
+                preloaded.offer(run, [program.search_path(run.program)])
+                boot.prepare(run)
+                program.execute(run, run.program)
             for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and `exec` would pass that on
                 signal.signal(number, signal.SIG_DFL)
             os.execvp(run.command[0], run.command)

@@ -8,7 +8,7 @@ import shlex
 import shutil
 import site
 
-from ._run import SITE, Run
+from ..run import SITE, Run
 
 _STARTERS = ("python", "python3", "torchrun", "accelerate")
 _SHIM = """\

@@ -1,0 +1,1 @@
+"""Starts one run: its supervisor, each of its Python processes, and the program in them."""
