@@ -6,7 +6,9 @@ import gradrepair_transforms
 from gradrepair.source import display_diff
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-BUILT_IN = sorted(path.stem.replace("_", "-") for path in Path(gradrepair_transforms.__file__).parent.glob("[!_]*.py"))
+BUILT_IN = sorted(
+    path.stem.replace("_", "-") for path in Path(gradrepair_transforms.__file__).parent.glob("[!_]*/[!_]*.py")
+)
 EXAMPLES = sorted(path.parent for name in BUILT_IN for path in (FIXTURES / name).glob("*/train.py"))
 
 

@@ -16,7 +16,7 @@ def pages() -> dict[str, str]:
     """The text of each page, by file name."""
     docstrings = {
         path.stem.replace("_", "-"): ast.get_docstring(ast.parse(path.read_text(encoding="utf-8"))) or ""
-        for path in (ROOT / "transforms" / "gradrepair_transforms").glob("[!_]*.py")
+        for path in (ROOT / "transforms" / "gradrepair_transforms").glob("[!_]*/[!_]*.py")
     }
     ordered = sorted(docstrings.items())
     return {"README.md": _index(ordered), **{f"{name}.md": _page(name, docstring) for name, docstring in ordered}}

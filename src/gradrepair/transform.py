@@ -2,7 +2,7 @@
 
 A transform is a module with a docstring and a function `propose(fault, workspace)` that yields candidates, best
 first. Its name is its file's, with dashes. An entry point in the group `gradrepair.transforms` names one such
-module, or a package of them.
+module, or a package of them, which may have subpackages. Names that begin with an underscore are passed over.
 """
 
 import difflib
@@ -74,7 +74,7 @@ def _modules(module: ModuleType) -> Iterator[ModuleType]:
         return
     for member in pkgutil.iter_modules(module.__path__):
         if not member.name.startswith("_"):
-            yield importlib.import_module(f"{module.__name__}.{member.name}")
+            yield from _modules(importlib.import_module(f"{module.__name__}.{member.name}"))
 
 
 def _usable(transform: Transform, fault: Fault, workspace: Workspace) -> Iterator[tuple[Candidate, int]]:

@@ -1,7 +1,7 @@
 import pytest
 
 from gradrepair.model import FaultKind
-from gradrepair_transforms import copy_tensor as transform
+from gradrepair_transforms.writes import copy_tensor as transform
 from write_faults import forward, proposals
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gradrepair_transforms import restrict_backward
+from gradrepair_transforms.order import restrict_backward
 from order_faults import leaves, proposals, spelling
 
 NAMES = [

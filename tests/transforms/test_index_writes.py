@@ -1,6 +1,6 @@
 import pytest
 
-from gradrepair_transforms import join_slices, select_by_mask
+from gradrepair_transforms.writes import join_slices, select_by_mask
 from write_faults import forward, proposals
 
 

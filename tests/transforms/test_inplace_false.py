@@ -1,7 +1,7 @@
 import pytest
 
 from gradrepair.model import FaultKind
-from gradrepair_transforms import inplace_false as transform
+from gradrepair_transforms.writes import inplace_false as transform
 from write_faults import forward, proposals
 
 USE = forward("return self.act(x)")

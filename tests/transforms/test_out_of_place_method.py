@@ -1,7 +1,7 @@
 import pytest
 
-from gradrepair_transforms import drop_out_argument
-from gradrepair_transforms import out_of_place_method as transform
+from gradrepair_transforms.writes import drop_out_argument
+from gradrepair_transforms.writes import out_of_place_method as transform
 from write_faults import forward, proposals
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gradrepair_transforms import out_of_place_operator as transform
+from gradrepair_transforms.writes import out_of_place_operator as transform
 from write_faults import forward, proposals
 
 

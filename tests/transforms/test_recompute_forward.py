@@ -1,5 +1,5 @@
 from gradrepair.model import FaultKind
-from gradrepair_transforms import recompute_forward
+from gradrepair_transforms.order import recompute_forward
 from order_faults import proposals, script
 
 UPDATE = """

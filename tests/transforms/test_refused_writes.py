@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 from gradrepair.model import FaultKind
-from gradrepair_transforms import drop_requires_grad, take_plain_views, update_without_grad
+from gradrepair_transforms.writes import drop_requires_grad, take_plain_views, update_without_grad
 from write_faults import forward, proposals
 
 on_leaf = partial(proposals, kind=FaultKind.LEAF_WRITE)

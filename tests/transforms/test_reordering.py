@@ -1,6 +1,6 @@
 import pytest
 
-from gradrepair_transforms import defer_step, reorder_updates, step_first
+from gradrepair_transforms.order import defer_step, reorder_updates, step_first
 from order_faults import proposals, script
 
 START = """

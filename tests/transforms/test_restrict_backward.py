@@ -1,6 +1,6 @@
 import pytest
 
-from gradrepair_transforms import restrict_backward
+from gradrepair_transforms.order import restrict_backward
 from order_faults import leaves, proposals, spelling
 
 GROUPS = '[p for group in opt.param_groups for p in group["params"]]'

@@ -1,6 +1,6 @@
 import pytest
 
-from gradrepair_transforms import stack_elements, stack_rows
+from gradrepair_transforms.writes import stack_elements, stack_rows
 from write_faults import forward, proposals
 
 LOOP = ["out = torch.zeros(n)", "for i in range(n):"]

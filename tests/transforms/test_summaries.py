@@ -2,8 +2,8 @@ import ast
 
 import pytest
 
-from gradrepair_transforms._code import brief
-from gradrepair_transforms._rewrites import listed
+from gradrepair_transforms._helpers.code import brief
+from gradrepair_transforms._helpers.order.rewrites import listed
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""The built-in transforms, one to a file. Files that begin with an underscore hold what they share."""
+"""The built-in transforms, one to a file, in two families. `_helpers` holds what they share."""

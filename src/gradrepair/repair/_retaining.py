@@ -1,8 +1,8 @@
 """Finds the `retain_graph=True` that a program has only for the sake of a fault."""
 
 from gradrepair.model import Fault, Reading, Site
+from gradrepair.repair._retained import retaining_calls, without_retain_graph
 from gradrepair.source import Workspace
-from gradrepair.source._retained import retaining_calls, without_retain_graph
 from gradrepair.verify.diagnosis import Diagnosis
 from gradrepair.verify.soundness import refused_natively
 

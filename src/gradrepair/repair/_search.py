@@ -10,9 +10,10 @@ from gradrepair.repair.result import Listener
 from gradrepair.source import Workspace
 from gradrepair.transform import propose
 from gradrepair.verify import soundness
+from gradrepair.verify.conditions import Patch
 from gradrepair.verify.diagnosis import Diagnosis
 from gradrepair.verify.observed import Observed
-from gradrepair.verify.proof import judge_edit, prove
+from gradrepair.verify.proof import judge_edit, prove, refused_before_running
 
 _MOST_CANDIDATES = 16  # for one fault under one reading
 _MOST_HALF_STEPS = 3  # edits in a row that only lessen a fault, or trade it for another
@@ -92,9 +93,12 @@ class Search:
             for candidate in [each for each in candidates if each.reading == reading][:_MOST_CANDIDATES]:
                 if self._tries_left <= 0:
                     return
+                edited = workspace.apply(candidate.edits)
+                if refused := refused_before_running(Patch(workspace, edited, (seen.fault,), (reading,))):
+                    rejected.append(Attempt(candidate, refused))
+                    continue
                 self._tries_left -= 1
                 self.listener.status(f"trying {candidate.transform}: {candidate.summary}")
-                edited = workspace.apply(candidate.edits)
                 if candidate is candidates[0]:
                     edited = self._tidied_ahead(workspace, edited, seen, candidate)
                 verdict, whole = self._try(workspace, edited, seen, candidate)

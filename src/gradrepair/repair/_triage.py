@@ -1,10 +1,9 @@
 """The first run: is there a job to do, and can it be done?"""
 
+from gradrepair.analysis.torch_names import IN_PLACE_RESHAPES
 from gradrepair.model import GradrepairError, Target
 from gradrepair.run._outcome import PROBE_NEVER_LOADED
 from gradrepair.verify.trace import Run
-
-_RESHAPES = ("squeeze", "transpose")
 
 
 def check_usable(run: Run, target: Target) -> None:
@@ -42,7 +41,7 @@ def notes_on(run: Run) -> list[str]:
                 f"the backward on line {line} trains the parameters of more than one optimizer. If it is meant for "
                 "one of them, as a critic's loss is, detach its input, and keep no graph"
             )
-        if fault.get("idle_write") and fault["write"] and not any(word in fault["operation"] for word in _RESHAPES):
+        if fault.get("idle_write") and fault["write"] and fault["operation"] not in IN_PLACE_RESHAPES:
             line = fault["write"][-1]["line"]
             notes.append(f"the write on line {line} changed no value in this run, so its effect was not compared")
     if not run.finished and any(trace.faults for trace in run.traces):

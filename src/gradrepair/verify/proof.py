@@ -1,4 +1,4 @@
-"""Applies the three rules to an edited program."""
+"""Judges an edited program: by its runs, and by the conditions under which its edits hold where no run went."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -7,6 +7,7 @@ from gradrepair.model import Reading, Site, Verdict
 from gradrepair.source import Workspace
 from gradrepair.verify import soundness
 from gradrepair.verify.agreement import compare
+from gradrepair.verify.conditions import Coverage, Patch, first_refusal
 from gradrepair.verify.diagnosis import Diagnosis
 from gradrepair.verify.observed import Observed
 from gradrepair.verify.readings import recomputed
@@ -34,7 +35,20 @@ def prove(diagnosis: Diagnosis, edited: Workspace, readings: Collection[Reading]
     untaken = _untaken(runs, edited, run)
     if untaken and any(trace.dozed for trace in run.traces):
         untaken = _untaken(runs, edited, runs.get(edited, replace(diagnosis.plain, vigilant=True)))
-    return replace(verdict, untaken=untaken)
+    patch = Patch(original, edited, tuple(seen.fault for seen in diagnosis.faults(original)), ordered)
+    return _held_to_conditions(replace(verdict, untaken=untaken), patch, Coverage(run.finished, untaken))
+
+
+def refused_before_running(patch: Patch) -> Verdict | None:
+    """The verdict on a patch that no run could prove, because the source does not show one of its conditions."""
+    reason = first_refusal(patch)
+    return None if reason is None else Verdict("undecided", reason, patch.readings)
+
+
+def _held_to_conditions(verdict: Verdict, patch: Patch, coverage: Coverage) -> Verdict:
+    """What the runs prove is only undecided while a condition is not shown. What they show wrong stays wrong."""
+    reason = first_refusal(replace(patch, coverage=coverage)) if verdict.proven else None
+    return verdict if reason is None else replace(verdict, outcome="undecided", reason=reason)
 
 
 def _untaken(runs: Runs, edited: Workspace, run: Run) -> tuple[Site, ...]:

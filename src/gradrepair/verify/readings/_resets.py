@@ -5,12 +5,12 @@ import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gradrepair.analysis.access import Function, Loop, assigned, callee, dotted
+from gradrepair.analysis.blocks import Place, loops_around, text_of, trail_of
+from gradrepair.analysis.mentions import project_units
+from gradrepair.analysis.usage import Usage
 from gradrepair.model import Fault, Holder
 from gradrepair.source import Workspace
-from gradrepair.source._access import Function, Loop, assigned, callee, dotted
-from gradrepair.source._blocks import Place, loops_around, text_of, trail_of
-from gradrepair.source._mentions import project_units
-from gradrepair.source._usage import Usage
 from gradrepair.verify.observed import Observed
 
 _BLANKS = frozenset({"zeros", "zeros_like", "new_zeros"})

@@ -1,7 +1,7 @@
 """The gradients of the values that the forward pass really used. Every run has them unless told otherwise."""
 
+from gradrepair.analysis.constant_gradients import enters_loss
 from gradrepair.source import Workspace
-from gradrepair.source._constant_gradients import enters_loss
 from gradrepair.verify.observed import Observed
 
 

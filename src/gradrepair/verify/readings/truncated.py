@@ -2,9 +2,9 @@
 
 from itertools import pairwise
 
+from gradrepair.analysis.alias_writes import written_through_alias
+from gradrepair.analysis.blocks import place_of
 from gradrepair.source import Workspace
-from gradrepair.source._aliases import written_through_alias
-from gradrepair.source._blocks import place_of
 from gradrepair.verify.observed import Observed
 from gradrepair.verify.readings._resets import lost_reset
 from gradrepair.verify.trace import Run

@@ -1,0 +1,1 @@
+"""Code that several transforms share. Nothing here is a transform."""

@@ -1,0 +1,1 @@
+"""What the transforms for faults of order share."""

@@ -1,0 +1,1 @@
+"""What the transforms for in-place writes share."""

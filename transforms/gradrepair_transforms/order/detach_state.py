@@ -1,0 +1,178 @@
+"""Carry state from one iteration to the next without its graph.
+
+A hidden state, a moving average, a running sum or a pool of earlier samples keeps the graph that made it, so the next
+backward walks into an iteration whose weights are gone. The value is kept and its history is cut, as in truncated
+backpropagation through time. Tuples, lists and dicts are detached element by element, and state of uneven shape by
+a small helper function.
+
+The cut goes where it costs the present iteration nothing: at every store into a pool, where the old value is read, or
+after the step. A state that starts as `None`, or is at times a plain number, keeps working.
+"""
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from gradrepair.analysis.access import Function, assigned, callee, dotted, local_names, occurrences
+from gradrepair.analysis.blocks import Place, block_of, place_of
+from gradrepair.analysis.flow import Flow
+from gradrepair.analysis.timeline import Timeline
+from gradrepair.model import Candidate, Fault, Holder, Idiom, Reading
+from gradrepair.source import Rewrite, Workspace
+from gradrepair_transforms._helpers.order.detaching import Shape, define_helper, detach, detached
+from gradrepair_transforms._helpers.order.maybe_not_tensor import may_be_plain, may_be_plain_after, values_of
+from gradrepair_transforms._helpers.order.rewrites import Rewrites, listed
+from gradrepair_transforms._helpers.order.state import (
+    attributes_by_source,
+    carried,
+    holders_by_flow,
+    iteration_ends,
+    made_once_a_step,
+)
+from gradrepair_transforms._helpers.order.stores import carries, detach_stores, is_old, read_again, stores_of
+
+_WIDEST_JOINT_LINE = 60
+
+
+def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
+    if Reading.TRUNCATED not in fault.readings:
+        return
+    timeline = Timeline(fault, workspace)
+    holders = fault.evidence.holders or holders_by_flow(timeline)
+    by_frame = [carried(timeline, frame, holders) for frame in sorted({each.frame for each in holders}, reverse=True)]
+    for state in () if holders else attributes_by_source(timeline):
+        yield from _at_stores(timeline, state, Idiom.PLAIN)
+        yield from _at_reads(timeline, state)
+    for state in filter(None, by_frame):
+        pool = any(each.old and each.containers[:1] in (("list",), ("deque",)) for each in state)
+        once = made_once_a_step(timeline, state)
+        stored = _at_stores(timeline, state, Idiom(not (pool or once)))
+        yield from stored
+        if once:
+            yield from _at_reads(timeline, state)
+        yield from _after_step(timeline, state, Idiom(pool and bool(stored)))
+        if any(each.containers for each in state):  # the evidence gives the shape around one tensor only
+            yield from _after_step(timeline, state, Idiom.UNUSUAL, any_shape=True)
+        elif fault.observed:  # code that the source does not show may hand back a number
+            yield from _after_step(timeline, state, Idiom.UNUSUAL, guarded=True)
+
+
+def _after_step(
+    timeline: Timeline, state: Sequence[Holder], idiom: Idiom, *, any_shape: bool = False, guarded: bool = False
+) -> Iterator[Candidate]:
+    place = place_of(timeline.workspace, timeline.backward.event.stack[state[0].frame])
+    assert place
+    flow = place.flow
+    for end in iteration_ends(timeline, flow, place.statement):
+        block = block_of(place.unit, end)
+        for later in block[block.index(end) + 1 :]:  # other networks' turns still need this iteration's graph
+            if timeline.trains(later) and not isinstance(later, ast.If):
+                end = later
+        rewrites = Rewrites()
+        rewrite = rewrites[place.unit]
+        replaced = [each for each in state if each.old and each.attribute is None and _copied_later(flow, end, each)]
+        if replaced and not detach_stores(timeline, [s for h in replaced for s in stores_of(timeline, h)], rewrites):
+            continue
+        sources = {dotted(store.value) for holder in replaced for store in stores_of(timeline, holder)}
+        rest = [each for each in state if each not in replaced and each.expression not in sources]
+        names = [each.expression for each in rest]
+        plain = [each for each in rest if guarded or _may_end_plain(timeline, flow, end, each)]
+        if (any_shape and rest) or any(each.containers for each in plain):
+            helper = define_helper(rewrite, end)
+            values = [f"{helper}({name})" for name in names]
+        else:
+            shapes = [Shape(mixed=True) if each in plain else _shape(flow, each) for each in rest]
+            values = [detached(rewrite, name, shape) for name, shape in zip(names, shapes, strict=True)]
+        joint = f"{', '.join(names)} = {', '.join(values)}"
+        lines = [f"{name} = {value}" for name, value in zip(names, values, strict=True)]
+        _declare_globals(flow, names, rewrite)
+        if rest:
+            rewrite.insert_after(end, joint if len(joint) <= _WIDEST_JOINT_LINE else "\n".join(lines))
+        summary = f"detach {listed(each.expression for each in replaced + rest)} after the step"
+        yield rewrites.candidate(summary, Reading.TRUNCATED, idiom)
+
+
+def _may_end_plain(timeline: Timeline, flow: Flow, end: ast.stmt, holder: Holder) -> bool:
+    elsewhere = stores_of(timeline, holder) if holder.attribute and not holder.containers else []
+    stored = any(may_be_plain(each.place.unit, each.value) for each in elsewhere)
+    return stored or may_be_plain_after(flow, end, holder.expression)
+
+
+def _declare_globals(flow: Flow, names: Sequence[str], rewrite: Rewrite) -> None:
+    """Assigning to a global that the function has only read would make it a local."""
+    already = {path for each in flow.statements for path in flow.assigns(each)}
+    if undeclared := [name for name in names if _is_global(flow, name) and name not in already]:
+        first = flow.scope.body[bool(ast.get_docstring(flow.scope))]
+        rewrite.insert_before(first, f"global {', '.join(undeclared)}")
+
+
+def _shape(flow: Flow, holder: Holder) -> Shape:
+    """A tuple whose fields are read by name has to stay a named one."""
+    owners = (node.value for node in ast.walk(flow.unit.tree) if isinstance(node, ast.Attribute))
+    if holder.containers[:1] == ("tuple",) and holder.expression in map(dotted, owners):
+        return Shape(("record", *holder.containers[1:]), holder.mixed)
+    return Shape.of(holder)
+
+
+def _copied_later(flow: Flow, end: ast.stmt, holder: Holder) -> bool:
+    """The variable gets its next value only after the step: `previous = output`."""
+    return not flow.uses(end, holder.expression, graph=True)
+
+
+def _at_stores(timeline: Timeline, state: Sequence[Holder], idiom: Idiom) -> list[Candidate]:
+    stores = {each: stores_of(timeline, each) for each in state}
+    sources = {dotted(store.value) for each in stores.values() for store in each}
+    stores = {holder: found for holder, found in stores.items() if holder.expression not in sources}
+    every = [store for each in stores.values() for store in each]
+    if not every or not all(stores.values()):
+        return []
+    behind = {leaf for crossing in timeline.evidence.crossings for leaf in crossing.leaves}
+    learns = not behind or bool(behind & timeline.backward.event.consumed)
+    if learns and any(map(read_again, every)):
+        return []
+    summary = f"detach what is stored in {listed(store.path for store in every)}"
+    found = []
+    for carrying in (carries, is_old):  # the first may take a number that a forward pass gave for a tensor
+        rewrites = Rewrites()
+        if detach_stores(timeline, every, rewrites, carrying):
+            found.append(rewrites.candidate(summary, Reading.TRUNCATED, idiom))
+    return found
+
+
+def _at_reads(timeline: Timeline, state: Sequence[Holder]) -> Iterator[Candidate]:
+    """For attributes and globals that are replaced where they are read. One edit serves every instance of a class."""
+    places = {trail[-1]: None for each in timeline.evidence.crossings if (trail := timeline.trail(each.used))}
+    holders = {f"self.{each.attribute}" if each.attribute else each.expression: each for each in state}
+    rewrites, idiom = Rewrites(), Idiom.PLAIN
+    for path, holder in holders.items():
+        sharing = [place for place in places if holder.attribute or _is_global(place.flow, path)]
+        found = [(place, node) for place in sharing for node in occurrences(place.statement, path)]
+        unset = any(_may_be_none(place, path) for place, _ in found)
+        if holder.old or not found or (unset and holder.containers):
+            return
+        for place, node in found:
+            detach(rewrites[place.unit], node, Shape(mixed=True) if unset else Shape.of(holder), lambda _: None)
+        if unset and len(holders) == len(state):
+            idiom = Idiom.UNUSUAL
+    yield rewrites.candidate(f"detach the old {listed(holders)} where it is read", Reading.TRUNCATED, idiom)
+
+
+def _is_global(flow: Flow, name: str) -> bool:
+    """A function's name for a variable of the module."""
+    outer = (each for each in flow.unit.ancestors(flow.scope) if isinstance(each, Function))
+    functions = [flow.scope, *outer] if isinstance(flow.scope, Function) else []
+    return bool(functions) and name.isidentifier() and not any(name in local_names(each) for each in functions)
+
+
+def _may_be_none(place: Place, path: str) -> bool:
+    """The file gives the attribute a plain value, such as `None` or 0, which has no `detach`."""
+    for node in ast.walk(place.unit.tree):
+        if any(may_be_plain(place.unit, value) for value in values_of(place.unit, node, path)):
+            return True
+        match node:
+            case ast.Assign(value=value) | ast.AnnAssign(value=value) if path in assigned(node):
+                if any(isinstance(each, ast.Constant) for each in getattr(value, "elts", [value])):
+                    return True
+            case ast.Call(args=[ast.Constant(value=str(name)), ast.Constant()]) if callee(node) == "register_buffer":
+                if path == f"self.{name}":
+                    return True
+    return False

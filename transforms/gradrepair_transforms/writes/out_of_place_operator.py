@@ -1,0 +1,29 @@
+"""Turn `x += y` into `x = x + y`.
+
+An augmented assignment writes into the tensor that `x` names. Spelled out, it makes a new tensor and leaves the old
+one as the backward needs it. This holds for every operator, and for targets such as `self.state` or `losses["kl"]`.
+The right-hand side gets parentheses where it needs them.
+
+If a caller or another variable relies on seeing the write, a copy that keeps the effect is tried first.
+"""
+
+import ast
+from collections.abc import Iterator
+
+from gradrepair.model import Candidate, Fault
+from gradrepair.source import Rewrite, Workspace
+from gradrepair_transforms._helpers.code import OPERATORS, brief
+from gradrepair_transforms._helpers.writes.alias_readers import can_rebind, idiom_of
+from gradrepair_transforms._helpers.writes.consecutive_writes import spell_out, whole_run
+from gradrepair_transforms._helpers.writes.write import find_writes
+
+
+def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
+    for write in find_writes(fault, workspace):
+        if isinstance(write.node, ast.AugAssign) and can_rebind(write, write.target):
+            rewrite = Rewrite(write.unit)
+            spell_out(rewrite, write.node)
+            name, operator = brief(write.node.target), OPERATORS[type(write.node.op)]
+            summary = f"write {name} = {name} {operator} ... in place of {name} {operator}= ..."
+            yield Candidate(summary, (rewrite.edit(),), idiom=idiom_of(write))
+            yield from whole_run(write)
