@@ -30,10 +30,10 @@ demo: .venv/.runtime
 	@PATH="$$PWD/$(BIN):$$PATH" sh examples/demo.sh
 
 test: setup
-	$(BIN)/python -m pytest -n $(JOBS) --ignore tests/install $(ARGS)
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal --ignore tests/install $(ARGS)
 
 test-gpu: setup
-	$(BIN)/python -m pytest -m gpu --ignore tests/install $(ARGS)
+	$(BIN)/python -m pytest -m gpu --device=cuda --ignore tests/install $(ARGS)
 
 test-install: setup
 	$(BIN)/python -m pytest tests/install $(ARGS)

@@ -13,9 +13,10 @@ from gradrepair.source import Workspace
 class Server:
     """Started before any test changes the environment, so that it is the same whichever test comes first."""
 
-    def __init__(self):
+    def __init__(self, python=sys.executable):
+        self.python = python
         here = Path(__file__).parent
-        self._first = Launcher(Target((__file__,), here, here, sys.executable), Options())  # never run
+        self._first = Launcher(Target((__file__,), here, here, python), Options())  # never run
 
     def launcher(self, target, options):
         return self._first.retarget(target, options)
@@ -60,7 +61,7 @@ class Project:
 
     def _run(self, job, files, command, options, *arguments):
         self.write(files)
-        target = Target(tuple(command), self.root, self.root, sys.executable)
+        target = Target(tuple(command), self.root, self.root, self._server.python)
         chosen = Options(**{"alternatives": False, **options})
         with self._server.launcher(target, chosen) as launcher:
             return job(target, *arguments, chosen, launcher=launcher)
