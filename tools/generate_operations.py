@@ -18,7 +18,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-TABLE = Path(__file__).parent.parent / "src/gradrepair/static/_interpreter/operations.json"
+TABLE = Path(__file__).parent.parent / "src/gradrepair/static/_interpreter/pytorch/operations.json"
 
 # Arguments are named as PyTorch names them and passed by position. `t(2, 3)` is a tensor of that shape.
 # Where the answer depends on shape or layout, the sample is the one that saves less, so that `check` errs on silence.

@@ -5,7 +5,7 @@ import ast
 from gradrepair.model import Evidence, Fault, FaultKind, Reading, Site, Stack
 from gradrepair.static._finding import Finding, Origin
 from gradrepair.static._interpreter.graph import Hazard, Place
-from gradrepair.static._interpreter.state import Run
+from gradrepair.static._interpreter.state import Walk
 from gradrepair.static._ordering import Ordering, classify
 
 _WIDEST_CODE = 44
@@ -22,9 +22,9 @@ _DEEDS = {
 _FREED = "frees the graph of a forward pass that is used again after an update"
 
 
-def describe(run: Run, hazard: Hazard, origin: Origin) -> Finding:
-    ordering, place = ordering_of(run, hazard), shown_place(hazard)
-    fault, site, node = _fault(run, hazard, ordering), site_of(place), hazard.node
+def describe(walk: Walk, hazard: Hazard, origin: Origin) -> Finding:
+    ordering, place = ordering_of(walk, hazard), shown_place(hazard)
+    fault, site, node = _fault(walk, hazard, ordering), site_of(place), hazard.node
     if hazard.write is None and fault.kind in (FaultKind.STEP_BEFORE_BACKWARD, FaultKind.STALE_FORWARD):
         deed = _FREED
     else:
@@ -44,7 +44,7 @@ def describe(run: Run, hazard: Hazard, origin: Origin) -> Finding:
     return Finding(fault, site, f"{_subject(hazard, place)} {deed}", related, origin)
 
 
-def _fault(run: Run, hazard: Hazard, ordering: Ordering | None) -> Fault:
+def _fault(walk: Walk, hazard: Hazard, ordering: Ordering | None) -> Fault:
     write, node, backward = hazard.write, hazard.node, hazard.backward
     kind = ordering.kind if ordering else _kind_of_write(hazard)
     evidence = Evidence(
@@ -55,7 +55,7 @@ def _fault(run: Run, hazard: Hazard, ordering: Ordering | None) -> Fault:
         saved_by=_node_name(node.name) if node else "",
         module=write.layer if write else "",
         flag_stack=stack_of(write.flag_place) if write else (),
-        updates_leaf=kind is FaultKind.LEAF_WRITE and _updates_leaf(run, hazard),
+        updates_leaf=kind is FaultKind.LEAF_WRITE and _updates_leaf(walk, hazard),
     )
     is_old = ordering and kind is not FaultKind.STEP_BEFORE_BACKWARD
     saved = stack_of(ordering.crossings[0][0].place) if ordering and is_old else evidence.save_stack
@@ -73,10 +73,10 @@ def _fault(run: Run, hazard: Hazard, ordering: Ordering | None) -> Fault:
     )
 
 
-def ordering_of(run: Run, hazard: Hazard) -> Ordering | None:
+def ordering_of(walk: Walk, hazard: Hazard) -> Ordering | None:
     write, node, backward = hazard.write, hazard.node, hazard.backward
     if node and backward and (write is None or write.update):
-        return classify(run.tape, hazard, node, backward)
+        return classify(walk.tape, hazard, node, backward)
     return None
 
 
@@ -113,13 +113,13 @@ def _kind_of_write(hazard: Hazard) -> FaultKind:
     return FaultKind.INPLACE_MODULE if hazard.write and hazard.write.flagged else FaultKind.OVERWRITTEN
 
 
-def _updates_leaf(run: Run, hazard: Hazard) -> bool:
+def _updates_leaf(walk: Walk, hazard: Hazard) -> bool:
     """In a forward pass, `h = self.start; h += y` means a new value and not a new weight."""
     assert hazard.variable and hazard.write
     node = hazard.write.place[2]
     if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name) and _is_within(hazard, "forward"):
         return False
-    return hazard.variable.parameter or hazard.had_grad or hazard.variable in run.optimized
+    return hazard.variable.parameter or hazard.had_grad or hazard.variable in walk.optimized
 
 
 def has_one_meaning(hazard: Hazard) -> bool:

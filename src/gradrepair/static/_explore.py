@@ -8,12 +8,12 @@ from gradrepair.model import EventKind
 from gradrepair.static._describe import describe, has_one_meaning, shown_place
 from gradrepair.static._entries import PROBE, Entry
 from gradrepair.static._finding import Finding, Origin
-from gradrepair.static._interpreter import objects
 from gradrepair.static._interpreter.graph import Hazard, Place
+from gradrepair.static._interpreter.python import objects
 from gradrepair.static._interpreter.sources import Project
-from gradrepair.static._interpreter.state import Plan, Run
+from gradrepair.static._interpreter.state import Route, Walk
 from gradrepair.static._interpreter.values import tensors_in
-from gradrepair.static._walk import contained_failure, walk
+from gradrepair.static._walk import contained_failure, walk_from
 
 _MOST_FLIPS = 12  # for one fault
 _MOST_STEPS = 200_000  # for all the flips of one entry
@@ -33,27 +33,27 @@ class Survey:
 
 def explore(project: Project, entry: Entry, survey: Survey) -> None:
     seen: set[Hashable] = set()
-    for run in walks(project, entry):
-        flips = _Flips(entry, run)
-        for number, hazard in enumerate(run.tape.hazards if entry.method != PROBE else ()):
+    for walk in walks_from(project, entry):
+        flips = _Flips(entry, walk)
+        for number, hazard in enumerate(walk.tape.hazards if entry.method != PROBE else ()):
             marks = _marks(hazard)
             if seen.isdisjoint(marks) and not flips.refute(hazard):
                 seen.update(marks)
-                origin = Origin(entry, run.plan.other_branches, number, has_one_meaning(hazard))
+                origin = Origin(entry, walk.route.other_branches, number, has_one_meaning(hazard))
                 with contained_failure(entry):
-                    survey.findings.append(describe(run, hazard, origin))
-        in_doubt = entry.method == PROBE and (run.tape.hazards or not run.finished)
-        if in_doubt or any(tensor.variable.storage.writes for tensor in tensors_in(run.given)):
+                    survey.findings.append(describe(walk, hazard, origin))
+        in_doubt = entry.method == PROBE and (walk.tape.hazards or not walk.finished)
+        if in_doubt or any(tensor.variable.storage.writes for tensor in tensors_in(walk.given)):
             survey.harmful.add(entry.name)
-        survey.steps += run.steps + flips.steps
-        survey.covered.update(each for each in _trained(run) if each[:2] != (entry.path, entry.name))
+        survey.steps += walk.steps + flips.steps
+        survey.covered.update(each for each in _trained(walk) if each[:2] != (entry.path, entry.name))
 
 
-def walks(project: Project, entry: Entry, *, digests: bool = False) -> Iterator[Run]:
-    run = walk(project, entry, Plan(digests=digests))
-    yield run
-    if run.skipped_writes:
-        yield walk(project, entry, Plan(other_branches=True, digests=digests))
+def walks_from(project: Project, entry: Entry, *, digests: bool = False) -> Iterator[Walk]:
+    walk = walk_from(project, entry, Route(digests=digests))
+    yield walk
+    if walk.skipped_writes:
+        yield walk_from(project, entry, Route(other_branches=True, digests=digests))
 
 
 def position(place: Place) -> Hashable:
@@ -70,45 +70,45 @@ def _marks(hazard: Hazard) -> list[Hashable]:
     return marks
 
 
-def _trained(run: Run) -> Iterator[tuple[str, str, str]]:
-    if not any(step.kind is EventKind.BACKWARD and not step.assumed for step in run.tape.steps):
+def _trained(walk: Walk) -> Iterator[tuple[str, str, str]]:
+    if not any(step.kind is EventKind.BACKWARD and not step.assumed for step in walk.tape.steps):
         return
-    for path, owner, name in run.entered:
+    for path, owner, name in walk.entered:
         if name != "forward":
             yield (path, owner, name) if owner else (path, name, "")
-    for module, node in run.forwards:
+    for module, node in walk.forwards:
         if module.cls and node.crossed_by:
-            yield from ((cls.frame.source.path, cls.node.name, "forward") for cls in objects.ancestry(module.cls))
+            yield from ((cls.scope.source.path, cls.node.name, "forward") for cls in objects.ancestry(module.cls))
 
 
 class _Flips:
     """Walks again with one guess changed. If the same write and backward then pass, the fault may not be real."""
 
-    def __init__(self, entry: Entry, run: Run) -> None:
+    def __init__(self, entry: Entry, walk: Walk) -> None:
         self._entry = entry
-        self._run = run
-        self._others: dict[ast.AST, Run] = {}
+        self._walk = walk
+        self._others: dict[ast.AST, Walk] = {}
 
     @property
     def steps(self) -> int:
         return sum(other.steps for other in self._others.values())
 
     def refute(self, hazard: Hazard) -> bool:
-        guesses = list(dict.fromkeys(reversed(self._run.guesses[: hazard.guesses])))[:_MOST_FLIPS]
+        guesses = list(dict.fromkeys(reversed(self._walk.guesses[: hazard.guesses])))[:_MOST_FLIPS]
         for guess in guesses:
             if guess not in self._others:
                 if self.steps > _MOST_STEPS:
                     return False
-                plan = Plan(self._run.plan.other_branches, flipped=guess)
-                self._others[guess] = walk(self._run.project, self._entry, plan)
+                route = Route(self._walk.route.other_branches, flipped=guess)
+                self._others[guess] = walk_from(self._walk.project, self._entry, route)
             if self._passes(hazard, self._others[guess]):
                 return True
         return False
 
-    def _passes(self, hazard: Hazard, other: Run) -> bool:
+    def _passes(self, hazard: Hazard, other: Walk) -> bool:
         if any(_marks(each)[0] == _marks(hazard)[0] for each in other.tape.hazards):
             return False
-        write, backward, mine, theirs = hazard.write, hazard.backward, self._run.tape, other.tape
+        write, backward, mine, theirs = hazard.write, hazard.backward, self._walk.tape, other.tape
         until = backward.time if backward else write.time if write else 0
         pairs: list[tuple[Place, list[Place], list[Place]]] = []
         if write:

@@ -6,11 +6,11 @@ from gradrepair.model import EventKind, Site
 from gradrepair.source import Workspace
 from gradrepair.static._describe import shown_place, site_of
 from gradrepair.static._entries import Entry
-from gradrepair.static._explore import walks
+from gradrepair.static._explore import walks_from
 from gradrepair.static._finding import Finding
 from gradrepair.static._interpreter.sources import Project
-from gradrepair.static._interpreter.state import Plan, Run
-from gradrepair.static._walk import walk
+from gradrepair.static._interpreter.state import Route, Walk
+from gradrepair.static._walk import walk_from
 
 _MOST_FLIPS = 16
 
@@ -27,15 +27,15 @@ class Judgement(Enum):
 class Baseline:
     def __init__(self, project: Project, finding: Finding, entry: Entry) -> None:
         self._entry = entry
-        self._runs = list(walks(project, entry, digests=True))
+        self._walks = list(walks_from(project, entry, digests=True))
         self._fault = _mark(project.workspace, finding.site, finding.fault.backward)
-        self._faults = _faults(self._runs)
+        self._faults = _faults(self._walks)
         self._flipped: list[list[int]] | None = None
 
     def judge(self, edited: Workspace) -> Judgement:
         project = Project(edited)
-        runs = [walk(project, self._entry, run.plan) for run in self._runs]
-        faults, pairs = _faults(runs), list(zip(self._runs, runs, strict=True))
+        walks = [walk_from(project, self._entry, walk.route) for walk in self._walks]
+        faults, pairs = _faults(walks), list(zip(self._walks, walks, strict=True))
         if faults.count(self._fault) >= self._faults.count(self._fault) > 0:
             return Judgement.NO_FIX
         if any(_trains_less(old, new) for old, new in pairs):
@@ -43,33 +43,33 @@ class Baseline:
         if not all(old.finished and new.finished and old.observed == new.observed for old, new in pairs):
             return Judgement.MAY_DIFFER
         if self._flipped is None:
-            self._flipped = self._on_other_paths(self._runs[0])
-        same = set(faults) <= set(self._faults) and self._on_other_paths(runs[0]) == self._flipped
+            self._flipped = self._on_other_paths(self._walks[0])
+        same = set(faults) <= set(self._faults) and self._on_other_paths(walks[0]) == self._flipped
         return Judgement.SAME_VALUES if same else Judgement.MAY_DIFFER
 
-    def _on_other_paths(self, run: Run) -> list[list[int]]:
+    def _on_other_paths(self, walk: Walk) -> list[list[int]]:
         """A branch that the usual walk passes by may be the one that relies on the write."""
-        guesses = list(dict.fromkeys(run.guesses))[:_MOST_FLIPS]
-        return [walk(run.project, self._entry, Plan(flipped=guess, digests=True)).observed for guess in guesses]
+        guesses = list(dict.fromkeys(walk.guesses))[:_MOST_FLIPS]
+        return [walk_from(walk.project, self._entry, Route(flipped=guess, digests=True)).observed for guess in guesses]
 
 
-def _trains_less(old: Run, new: Run) -> bool:
-    def idle_backwards(run: Run) -> int:
-        return sum(step.kind is EventKind.BACKWARD and not step.leaves for step in run.tape.steps)
+def _trains_less(old: Walk, new: Walk) -> bool:
+    def idle_backwards(walk: Walk) -> int:
+        return sum(step.kind is EventKind.BACKWARD and not step.leaves for step in walk.tape.steps)
 
-    def trained(run: Run) -> int:
-        steps = (step for step in run.tape.steps if step.kind is EventKind.UPDATE and step.optimizer is not None)
+    def trained(walk: Walk) -> int:
+        steps = (step for step in walk.tape.steps if step.kind is EventKind.UPDATE and step.optimizer is not None)
         return len({leaf for step in steps for leaf in step.leaves})
 
     return idle_backwards(new) > idle_backwards(old) or trained(new) < trained(old)
 
 
-def _faults(runs: list[Run]) -> list[_Mark]:
+def _faults(walks: list[Walk]) -> list[_Mark]:
     found = []
-    for run in runs:
-        places = ((shown_place(each), each.backward) for each in run.tape.hazards)
+    for walk in walks:
+        places = ((shown_place(each), each.backward) for each in walk.tape.hazards)
         sites = ((site_of(write), site_of(step.place) if step and not step.assumed else None) for write, step in places)
-        found += [_mark(run.project.workspace, *pair) for pair in dict.fromkeys(sites)]
+        found += [_mark(walk.project.workspace, *pair) for pair in dict.fromkeys(sites)]
     return found
 
 

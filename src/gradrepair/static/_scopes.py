@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
 
-from gradrepair.static._interpreter import modules
 from gradrepair.static._interpreter.graph import Node, Storage, Tensor, Variable
-from gradrepair.static._interpreter.state import Frame, Run
+from gradrepair.static._interpreter.pytorch import modules
+from gradrepair.static._interpreter.state import Frame, Walk
 from gradrepair.static._interpreter.values import Dict, Instance, List, Optimizer, Unknown, Value, tensors_in
 
 _MOST_NAMES = 600
@@ -27,21 +27,21 @@ class Named:
     is_item: bool
 
 
-def scopes(run: Run) -> list[list[Named]]:
+def scopes(walk: Walk) -> list[list[Named]]:
     """For each frame of the user's stack, outermost first; shortest expressions first."""
     frames: list[Frame] = []
-    frame = run.frame
+    frame = walk.frame
     while frame is not None:
         if frame.depth or frame.module.is_script:
             frames.append(frame)
         frame = frame.back
-    steps = run.steps
-    found = [list(islice(_names(run, frame), _MOST_NAMES)) for frame in reversed(frames)]
-    run.steps = steps  # looking must not change where the walk ends
+    steps = walk.steps
+    found = [list(islice(_names(walk, frame), _MOST_NAMES)) for frame in reversed(frames)]
+    walk.steps = steps  # looking must not change where the walk ends
     return found
 
 
-def _names(run: Run, frame: Frame) -> Iterator[Named]:
+def _names(walk: Walk, frame: Frame) -> Iterator[Named]:
     visible = dict(frame.variables)
     for scope in (frame.enclosing, frame.module):
         visible |= {name: value for name, value in (scope.variables if scope else {}).items() if name not in visible}
@@ -49,7 +49,7 @@ def _names(run: Run, frame: Frame) -> Iterator[Named]:
     for _ in range(3):
         deeper: list[tuple[str, Value, Instance | None]] = []
         for expression, value, owner in level[:_MOST_NAMES]:
-            if named := _named(run, expression, value, owner):
+            if named := _named(walk, expression, value, owner):
                 yield named
             if type(value) is Instance:
                 attributes = ((name, part) for name, part in value.attributes.items() if not name.startswith("__"))
@@ -62,12 +62,12 @@ def _names(run: Run, frame: Frame) -> Iterator[Named]:
         level = deeper
 
 
-def _named(run: Run, expression: str, value: Value, owner: Instance | None) -> Named | None:
+def _named(walk: Walk, expression: str, value: Value, owner: Instance | None) -> Named | None:
     kind: Literal["module", "optimizer", "sequence", "tensor"]
     if type(value) is Optimizer:
         kind, tensors = "optimizer", [Tensor(leaf) for leaf in value.leaves]
     elif type(value) is Instance and value.kind:
-        kind, tensors = "module", modules.parameters(run, value)
+        kind, tensors = "module", modules.parameters(walk, value)
     elif type(value) is Unknown and value.weight:
         kind, tensors = "module", [value.weight]
     elif type(value) in (Tensor, Unknown, List, Dict, tuple):

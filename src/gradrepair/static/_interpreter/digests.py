@@ -4,7 +4,7 @@ A copy has its original's digest, and an in-place operation that of its plain tw
 """
 
 from gradrepair.static._interpreter.graph import Tensor
-from gradrepair.static._interpreter.state import Call, Run
+from gradrepair.static._interpreter.state import Call, Walk
 from gradrepair.static._interpreter.values import CONSTANTS, List, Unknown, Value, tensors_in
 
 
@@ -34,6 +34,6 @@ def of_call(name: str, call: Call, flag: int | None = None, *, skip: int = 0) ->
     return hash((name.replace("_", ""), *map(of, call.args[skip:flag]), *keywords))
 
 
-def observe(run: Run, value: Value) -> None:
-    if run.plan.digests:
-        run.observed += map(of, tensors_in(value))
+def observe(walk: Walk, value: Value) -> None:
+    if walk.route.digests:
+        walk.observed += map(of, tensors_in(value))

@@ -103,3 +103,13 @@ class Hazard:
     graph: list[Node] = field(default_factory=list)  # all that the backward crosses, newest first
     had_grad: bool = False  # of a refused leaf
     guesses: int = 0  # how many conditions had been guessed
+
+
+def result_of(node: Node | None, digest: int = 0) -> Tensor:
+    """A tensor in new memory, whose history is the node."""
+    tensor = Tensor(Variable(Storage()))
+    if node:
+        tensor.variable.node, tensor.variable.storage.trained = node, True
+    if digest:
+        tensor.variable.storage.content = digest
+    return tensor

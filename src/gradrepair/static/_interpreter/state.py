@@ -1,15 +1,31 @@
 """One walk through a program: its frames, its calls, and the choices that it makes at unknown conditions."""
 
 import ast
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol, TypeAlias
 
-from gradrepair.static._interpreter.graph import Node, Place, Variable
-from gradrepair.static._interpreter.sources import File, Project, Source
+from gradrepair.static._interpreter.graph import Node, Place, Tensor, Variable
+from gradrepair.static._interpreter.sources import Project, Source
 from gradrepair.static._interpreter.tape import Tape
-from gradrepair.static._interpreter.values import MISSING, Class, Instance, Unknown, Value
+from gradrepair.static._interpreter.values import (
+    MISSING,
+    Class,
+    Distribution,
+    External,
+    Instance,
+    List,
+    Module,
+    Scope,
+    Unknown,
+    Value,
+)
 
 MAX_STEPS = 60_000
+
+Jump: TypeAlias = type[ast.stmt] | None
+"""How a block was left: by `ast.Return`, `ast.Break` or `ast.Continue`, or at its end."""
 
 
 class Exhausted(Exception):
@@ -25,17 +41,21 @@ class Yielded(Exception):
 
 
 @dataclass(frozen=True)
-class Plan:
-    other_branches: bool = False  # where both branches write, take the one that the usual plan does not
+class Route:
+    other_branches: bool = False  # where both branches write, take the one that the usual route does not
     flipped: ast.AST | None = None  # a condition to guess the other way
     digests: bool = False  # keep a digest of every value that the program computes
 
 
-class Run:
-    def __init__(self, project: Project, script: str, plan: Plan, allowance: int = MAX_STEPS) -> None:
+class Walk:
+    def __init__(
+        self, project: Project, script: str, route: Route, new_frame: "type[Frame]", library: "Library"
+    ) -> None:
+        self.new_frame = new_frame
+        self.library = library
         self.project = project
         self.script = script
-        self.plan = plan
+        self.route = route
         self.guesses: list[ast.AST] = []
         self.tape = Tape(self.guesses)
         self.modules: dict[str, Module] = {}
@@ -44,7 +64,6 @@ class Run:
         self.forwards: list[tuple[Instance, Node]] = []  # what the project's own modules returned
         self.given: list[Value] = []  # the arguments of the functions that the walk itself called
         self.steps = 0
-        self.allowance = allowance
         self.summarising_since = 0  # the step at which an iteration began that stands for many; else 0
         self.loop_began = 0  # the step at which that iteration's loop did
         self.skipped_writes = False
@@ -56,22 +75,17 @@ class Run:
 
     def spend(self, steps: int = 1) -> None:
         self.steps += steps
-        if self.steps > self.allowance:
+        if self.steps > MAX_STEPS:
             raise Exhausted
 
 
-class Module:
-    """The globals of one of the project's files. Unless it is the script, they are worked out on first use."""
+class Frame(Scope):
+    """A scope that is being walked.
 
-    def __init__(self, path: str, file: File | None) -> None:
-        self.path = path
-        self.file = file  # None for a namespace package
-        self.variables: dict[str, Value] = {}
-        self.is_script = False
+    Statements hold expressions, which call functions, which hold statements. That recursion goes through `evaluate` and
+    `execute`, so the code for one construct needs to import no other's.
+    """
 
-
-class Frame:
-    enclosing: "Frame | None" = None
     back: "Frame | None" = None
     caller: Place | None = None
     name = "<module>"
@@ -84,14 +98,28 @@ class Frame:
     outer_names: frozenset[str] = frozenset()  # declared `global` or `nonlocal`
     on_yield: Callable[[Value], None] | None = None
 
-    def __init__(self, run: Run, module: Module, source: Source, variables: dict[str, Value]) -> None:
-        self.run = run
+    def __init__(self, walk: Walk, module: Module, source: Source, variables: dict[str, Value]) -> None:
+        self.walk = walk
         self.module = module
         self.source = source
         self.variables = variables
 
+    @abstractmethod
+    def execute(self, body: list[ast.stmt]) -> Jump: ...
+
+    def inherit(self, cls: Class, base: External) -> bool:
+        return self.walk.library.inherit(cls, base)
+
     def at(self, node: ast.expr | ast.stmt) -> Place:
         return (self.caller, self.source, node, self.name)
+
+
+@dataclass(eq=False)
+class Suspended:
+    """A call of a `@contextmanager` function, which runs when it is entered."""
+
+    frame: Frame
+    body: list[ast.stmt]
 
 
 class Call:
@@ -102,7 +130,7 @@ class Call:
 
     def __init__(self, frame: Frame, node: ast.expr | ast.stmt, args: list[Value], kwargs: dict[str, Value]) -> None:
         self.frame = frame
-        self.run = frame.run
+        self.walk = frame.walk
         self.node = node
         self.args = args
         self.kwargs = kwargs
@@ -128,3 +156,40 @@ class Call:
         call = Call(self.frame, self.node, args, self.kwargs)
         call.open = self.open
         return call
+
+
+class Library(Protocol):
+    """What Python leaves to installed code, as it does through `__getitem__` and the other special methods."""
+
+    def call_external(self, call: Call, path: str) -> Value:
+        """Call a function or class by its dotted name."""
+
+    def call_object(self, call: Call, callee: Value) -> Value:
+        """Call an `nn.Module`, or something unknown."""
+
+    def call_method(self, call: Call, receiver: Value, name: str) -> Value:
+        """Call a method of a tensor, an optimizer, a distribution or something unknown."""
+
+    def call_inherited(self, call: Call, instance: Instance, name: str) -> Value:
+        """Call a method that the project's source does not define. MISSING if it is not modelled."""
+
+    def inherit(self, cls: Class, base: External) -> bool:
+        """Give the class what this base provides. False if the base is not modelled."""
+
+    def is_instance(self, value: Value, expected: External) -> Value:
+        """The answer of `isinstance`. MISSING if the class is not modelled."""
+
+    def attribute(self, call: Call, value: Tensor | Distribution, name: str) -> Value:
+        """MISSING if it is not modelled."""
+
+    def set_attribute(self, tensor: Tensor, name: str, value: Value) -> None: ...
+
+    def item(self, call: Call, tensor: Tensor, index: Value) -> Tensor: ...
+
+    def set_item(self, call: Call, tensor: Tensor, index: Value, value: Value) -> None: ...
+
+    def rows(self, call: Call, tensor: Tensor) -> List:
+        """What iterating over the tensor gives."""
+
+    def operate(self, call: Call, operator: ast.AST, *, in_place: bool = False) -> Value:
+        """Apply a unary, binary or comparison operator to the call's arguments, of which one is a tensor."""

@@ -1,13 +1,12 @@
 """Stand-ins for Python objects. Numbers, strings, None, tuples and slices stand for themselves."""
 
 import ast
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from gradrepair.static._interpreter.graph import Place, Tensor, Variable
-
-if TYPE_CHECKING:
-    from gradrepair.static._interpreter.state import Frame
+from gradrepair.static._interpreter.sources import File, Source
 
 Value: TypeAlias = Any
 
@@ -84,10 +83,36 @@ class External:
     name: str
 
 
+class Module:
+    """The globals of one of the project's files. Unless it is the script, they are worked out on first use."""
+
+    def __init__(self, path: str, file: File | None) -> None:
+        self.path = path
+        self.file = file  # None for a namespace package
+        self.variables: dict[str, Value] = {}
+        self.is_script = False
+
+
+class Scope(ABC):
+    """The variables that a piece of source sees. A function or a class keeps the scope that defined it."""
+
+    module: Module
+    source: Source
+    variables: dict[str, Value]
+    enclosing: "Scope | None" = None
+
+    @abstractmethod
+    def evaluate(self, node: ast.expr) -> Value: ...
+
+    @abstractmethod
+    def inherit(self, cls: "Class", base: External) -> bool:
+        """Give a class of this scope what an installed base provides. False if that base is not modelled."""
+
+
 @dataclass(eq=False)
 class Function:
     node: ast.FunctionDef | ast.Lambda
-    frame: "Frame"  # where it was defined
+    scope: Scope  # where it was defined
     owner: "Class | None" = None
 
 
@@ -103,7 +128,7 @@ class Partial:
 @dataclass(eq=False)
 class Class:
     node: ast.ClassDef
-    frame: "Frame"
+    scope: Scope
     attributes: dict[str, Value] = field(default_factory=dict)
     ancestry: "list[Class] | None" = None
     torch_base: str = ""  # the `torch.nn` class that it derives from
@@ -153,14 +178,6 @@ class Mode:
     attribute: str
     value: bool
     before: bool | None = None  # if it took effect when it was made
-
-
-@dataclass(eq=False)
-class Suspended:
-    """A call of a `@contextmanager` function, which runs when it is entered."""
-
-    frame: "Frame"
-    body: list[ast.stmt]
 
 
 def tensors_in(value: Value, depth: int = 3) -> list[Tensor]:

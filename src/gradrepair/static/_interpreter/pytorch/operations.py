@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from gradrepair.static._interpreter import digests
-from gradrepair.static._interpreter.graph import Node, Storage, Tensor, Variable, Write
-from gradrepair.static._interpreter.state import Call, Run
-from gradrepair.static._interpreter.table import OPERATIONS, RESULT, Operation
+from gradrepair.static._interpreter import digests, unseen
+from gradrepair.static._interpreter.graph import Node, Storage, Tensor, Variable, Write, result_of
+from gradrepair.static._interpreter.pytorch.table import OPERATIONS, RESULT, Operation
+from gradrepair.static._interpreter.state import Call, Walk
 from gradrepair.static._interpreter.values import NUMBERS, List, Unknown, Value, tensors_in
 
 _NEED_CONTIGUOUS = frozenset({"reshape", "reshape_as", "flatten", "ravel", "contiguous", "nn.Flatten"})
@@ -14,61 +14,52 @@ _FOLDING = frozenset({"matmul", "linear", "nn.Linear"})
 _RESHAPING = frozenset({"unsqueeze_", "squeeze_", "transpose_", "t_"})
 
 
-def new_tensor(run: Run, *, leaf: bool = False) -> Tensor:
+def new_tensor(walk: Walk, *, leaf: bool = False) -> Tensor:
     """A tensor that was not computed from others."""
     tensor = Tensor(Variable(Storage()))
-    run.origins += 1
-    tensor.variable.storage.content = run.origins
+    walk.origins += 1
+    tensor.variable.storage.content = walk.origins
     if leaf:
         tensor.variable.leaf = tensor.variable.storage.trained = True
         tensor.variable.storage.weight = tensor.variable
     return tensor
 
 
-def new_parameter(run: Run) -> Tensor:
-    tensor = new_tensor(run, leaf=True)
+def new_parameter(walk: Walk) -> Tensor:
+    tensor = new_tensor(walk, leaf=True)
     tensor.variable.parameter = True
     return tensor
 
 
-def as_tensor(run: Run, value: Value, *, surely: bool = True) -> Tensor | None:
+def as_tensor(walk: Walk, value: Value, *, surely: bool = True) -> Tensor | None:
     """The value as an operand. `surely`: nothing but a tensor could stand there."""
     if type(value) is Tensor:
         return value
     if type(value) is not Unknown or value.integer:
         return None
     if value.tensor is None:
-        value.tensor = new_tensor(run)
+        value.tensor = new_tensor(walk)
     value.is_tensor = value.is_tensor or surely
     return value.tensor
 
 
-def result_of(node: Node | None, digest: int = 0) -> Tensor:
-    tensor = Tensor(Variable(Storage()))
-    if node:
-        tensor.variable.node, tensor.variable.storage.trained = node, True
-    if digest:
-        tensor.variable.storage.content = digest
-    return tensor
-
-
 def combine(call: Call, name: str, inputs: Sequence[Tensor], *, holds: bool = False) -> Tensor:
     """An operation that is differentiable in `inputs` and is not known to save any of them."""
-    run = call.run
-    digest = hash((digests.of_call(name, call), digests.of(tuple(inputs)))) if run.plan.digests else 0
-    result = result_of(run.tape.record(name, call.place, inputs, holds), digest)
+    walk = call.walk
+    digest = hash((digests.of_call(name, call), digests.of(tuple(inputs)))) if walk.route.digests else 0
+    result = result_of(walk.tape.record(name, call.place, inputs, holds), digest)
     result.unusual_dtype = any(tensor.unusual_dtype for tensor in inputs)
     return result
 
 
 def view_of(call: Call, tensor: Tensor, name: str, *, whole: bool = False) -> Tensor:
     """The tensor is `call`'s first argument."""
-    view = Tensor(tensor.variable if call.run.tape.grad_enabled or not tensor.variable.node else _cut(tensor))
+    view = Tensor(tensor.variable if call.walk.tape.grad_enabled or not tensor.variable.node else _cut(tensor))
     vars(view).update(vars(tensor), variable=view.variable)
     view.strided = tensor.strided or not whole
     view.shuffled = tensor.shuffled or (not whole and name != "t")
     if name not in ("contiguous", "nn.Identity"):
-        view.window = (*tensor.window[-16:], digests.of_call(name, call, skip=1) if call.run.plan.digests else 0)
+        view.window = (*tensor.window[-16:], digests.of_call(name, call, skip=1) if call.walk.route.digests else 0)
     return view
 
 
@@ -89,7 +80,7 @@ def call_function(call: Call, name: str, *, operator: str = "") -> Value:
     if name in ("max", "min", "median") and (len(args) > 1 or "dim" in call.kwargs):
         other = call.get(1, "dim")
         if type(other) is Unknown and not other.integer and not other.is_tensor and "dim" not in call.kwargs:
-            return opaque_call(call)
+            return unseen.opaque_call(call)
         is_dim = "dim" in call.kwargs or name == "median" or not tensors_in(other)
         operation = OPERATIONS[f"{name}.dim" if is_dim else f"{name}imum"]
     elif name in ("pow", "pow_") and type(call.get(1, "exponent")) is not Tensor:
@@ -98,7 +89,7 @@ def call_function(call: Call, name: str, *, operator: str = "") -> Value:
         return Unknown()
     if name.startswith("dropout") and (call.get(1, "p", 0.5) == 0 or call.get(2, "training", True) is False):
         return call.get(0, "input")
-    digest = digests.of_call(operation.name, call, operation.flag) if call.run.plan.digests else 0
+    digest = digests.of_call(operation.name, call, operation.flag) if call.walk.route.digests else 0
     if operation.flag is not None and call.get(operation.flag, "inplace") is True:
         operation, flagged = OPERATIONS[f"{name}_"], True
     write = None
@@ -117,7 +108,7 @@ def operands_of(call: Call, operation: Operation, *, surely: bool = True) -> lis
         if type(value) is Tensor:
             operands.append([value])
         elif type(value) is Unknown:
-            tensor = as_tensor(call.run, value, surely=surely and (position == 0 or keyword == "target"))
+            tensor = as_tensor(call.walk, value, surely=surely and (position == 0 or keyword == "target"))
             operands.append([tensor] if tensor else [])
         else:
             operands.append([] if value is None or type(value) in NUMBERS else tensors_in(value))
@@ -125,7 +116,7 @@ def operands_of(call: Call, operation: Operation, *, surely: bool = True) -> lis
 
 
 def apply(call: Call, operation: Operation, operands: list[list[Tensor]], write: Write | None, digest: int) -> Value:
-    tape, returns = call.run.tape, operation.returns
+    tape, returns = call.walk.tape, operation.returns
     first = operands[0][0] if operands[0] else None
     if first is None and returns in ("view", "parts", "input"):
         return Unknown()
@@ -173,7 +164,7 @@ def apply(call: Call, operation: Operation, operands: list[list[Tensor]], write:
 
 def overwrite(call: Call, tensor: Tensor, write: Write, node: Node | None, digest: int) -> None:
     storage = tensor.variable.storage
-    before, recorded = storage.content, call.run.tape.write(tensor, write, node)
+    before, recorded = storage.content, call.walk.tape.write(tensor, write, node)
     if digest and tensor.variable.leaf:
         storage.content = hash((before, write.operation))  # with or without `no_grad`, it is an update
     elif digest:
@@ -189,31 +180,10 @@ def parts_of(call: Call, tensor: Tensor, name: str) -> List:
     exact = type(count) is int and 0 < count <= 8
     views = [view_of(call.using(tensor, index, *call.args[1:]), tensor, name) for index in range(count if exact else 2)]
     for view in views:
-        view.refuses = call.place if call.run.tape.grad_enabled else None
+        view.refuses = call.place if call.walk.tape.grad_enabled else None
     parts = List(views, exact)
     parts.uniform = True
     return parts
-
-
-def opaque_call(call: Call, receiver: Value = None, *, firm: bool = False) -> Unknown:
-    """A call of code that is not at hand. Its result may depend on its arguments; if `firm`, it does."""
-    result = Unknown()
-    inputs = tensors_in((receiver, *call.args, *call.kwargs.values()))
-    if not inputs:
-        return result
-    digests.observe(call.run, inputs)
-    if node := call.run.tape.record("", call.place, inputs, holds=False):
-        node.opaque = not firm
-        result.tensor = result_of(node, digests.of(tuple(inputs)) if call.run.plan.digests else 0)
-    return result
-
-
-def part_of(whole: Unknown) -> Unknown:
-    """An item or attribute of an unknown object, with the same history."""
-    part = Unknown()
-    if whole.tensor and whole.tensor.variable.node:
-        part.tensor = result_of(whole.tensor.variable.node, whole.tensor.variable.storage.content)
-    return part
 
 
 def _results(returns: Value, node: Node | None, digest: int) -> Value:

@@ -1,29 +1,27 @@
-"""Calls of installed code: PyTorch's functions, and the few others that matter."""
+"""Calls of installed code by name: PyTorch's functions, and the few others that matter."""
 
 import re
 
-from gradrepair.static._interpreter import (
-    builtins,
-    calls,
-    conditions,
-    digests,
-    functions,
+from gradrepair.static._interpreter import digests, unseen
+from gradrepair.static._interpreter.graph import Tensor, Write
+from gradrepair.static._interpreter.python import builtins, calls, conditions
+from gradrepair.static._interpreter.pytorch import (
+    backwards,
+    custom_functions,
     layers,
     modules,
     operations,
+    optimizers,
     tensors,
-    training,
 )
-from gradrepair.static._interpreter.graph import Tensor, Write
+from gradrepair.static._interpreter.pytorch.table import OPERATIONS
 from gradrepair.static._interpreter.state import Call, Raised
-from gradrepair.static._interpreter.table import OPERATIONS
 from gradrepair.static._interpreter.values import (
     MISSING,
     Class,
     Distribution,
     Instance,
     Mode,
-    Optimizer,
     Unknown,
     Value,
     tensors_in,
@@ -65,43 +63,37 @@ def call_external(call: Call, path: str) -> Value:
     home, _, name = path.rpartition(".")
     if path.startswith("torch."):
         result = _call_torch(call, home, name)
-    elif path == functions.SAVE.name:
+    elif path == custom_functions.SAVE.name:
         result = call.args[0].items.extend(call.args[1:])
+    elif path == "copy.deepcopy":
+        result = modules.deep_copy(call.walk, call.args[0] if call.args else (), {})
     elif path in ("sys.exit", "builtins.exit", "builtins.quit"):
         raise Raised
     elif _OPTIMIZER.search(name) and tensors_in(call.get(0, "params"), depth=4):
-        result = training.new_optimizer(call)
+        result = optimizers.new_optimizer(call)
     elif path.startswith(("torchvision.models.", "timm.create_model")) or _is_pretrained(path):
         result = Unknown()
-        modules.presumed_weight(call.run, result)
+        modules.presumed_weight(call.walk, result)
     else:
         result = builtins.call_standard(call, home, name)
     if result is not MISSING:
         return result
-    return operations.opaque_call(call, firm=path.startswith("einops.") or name.lower().endswith("loss"))
+    return unseen.opaque_call(call, firm=path.startswith("einops.") or name.lower().endswith("loss"))
 
 
 def _is_pretrained(path: str) -> bool:
     return path.endswith(".from_pretrained") and ("Model" in path or "For" in path)
 
 
-def call_distribution(call: Call, distribution: Distribution, name: str) -> Value:
-    if name == "sample":
-        return operations.new_tensor(call.run)
-    if name in ("rsample", "log_prob", "entropy"):
-        return operations.combine(call, name, [*distribution.parameters, *tensors_in(call.args)], holds=True)
-    return operations.opaque_call(call, distribution)
-
-
 def _call_torch(call: Call, home: str, name: str) -> Value:
     if type(out := call.kwargs.get("out")) is Tensor:
-        digest = digests.of_call(name, call) if call.run.plan.digests else 0
+        digest = digests.of_call(name, call) if call.walk.route.digests else 0
         operations.overwrite(call, out, Write(call.place, name), None, digest)
         return out
     if home in _OPERATION_HOMES and name in OPERATIONS:
         return operations.call_function(call, name)
     if home == "torch.autograd.Function" and name == "apply" and type(call.get(0, "")) is Class:
-        return functions.apply(call.with_args(call.args[1:]), call.args[0])
+        return custom_functions.apply(call.with_args(call.args[1:]), call.args[0])
     if name in _REPARAMETRISATIONS and type(layer := call.get(0, "module")) is Instance:
         layer.derives_weight = True
         return layer
@@ -122,20 +114,20 @@ def _call_torch(call: Call, home: str, name: str) -> Value:
     if home == "torch.nn.init":
         return _initialise(call, name)
     if home.startswith("torch.optim") and "lr_scheduler" not in home and "swa" not in home:
-        return training.new_optimizer(call)
+        return optimizers.new_optimizer(call)
     if home.startswith("torch.distributions") and name[:1].isupper():
         return Distribution(tensors_in((*call.args, *call.kwargs.values())))
     if home == "torch.autograd" and name in ("backward", "grad"):
-        return training.grad(call) if name == "grad" else training.backward(call)
+        return backwards.grad(call) if name == "grad" else backwards.backward(call)
     if name == "checkpoint" and call.args:
-        return functions.checkpoint(call)
+        return custom_functions.checkpoint(call)
     if name == "spawn" and home.startswith("torch.multiprocessing"):
         extra = call.get(1, "args", ())
         return calls.call_value(call.using(Unknown(), *(extra if type(extra) is tuple else ())), call.get(0, "fn"))
     if name in ("is_scripting", "is_tracing", "is_in_onnx_export", "is_compiling"):
         return False
     if name == "is_tensor":
-        return builtins.is_tensor(call.get(0, "obj"))
+        return tensors.is_tensor(call.get(0, "obj"))
     return _mode(call, name)
 
 
@@ -144,21 +136,21 @@ def _einsum(call: Call) -> Tensor:
     operands, equation = tensors_in(call.args), call.get(0, "equation")
     result = operations.combine(call, "einsum", operands, holds=len(operands) > 1)
     is_plain = type(equation) is str and re.fullmatch(r"(\w)(\w),\2(\w)->\1\3", equation.replace(" ", ""))
-    if is_plain and result.variable.node and len(operands) == 2 and not call.run.tape.autocast:
+    if is_plain and result.variable.node and len(operands) == 2 and not call.walk.tape.autocast:
         for operand, other in (operands, operands[::-1]):
             if other.requires_grad:
-                call.run.tape.save(result.variable.node, operand)
+                call.walk.tape.save(result.variable.node, operand)
     return result
 
 
 def _mode(call: Call, name: str) -> Value:
-    tape = call.run.tape
+    tape = call.walk.tape
     if name == "is_grad_enabled":
         return tape.grad_enabled
     if name in ("no_grad", "inference_mode", "enable_grad"):
         return Mode("grad_enabled", name == "enable_grad")
     if name == "set_grad_enabled":
-        mode = Mode("grad_enabled", conditions.truth(call.run, call.get(0, "mode"), call.node), tape.grad_enabled)
+        mode = Mode("grad_enabled", conditions.truth(call.walk, call.get(0, "mode"), call.node), tape.grad_enabled)
         tape.grad_enabled = mode.value
         return mode
     if name == "autocast":
@@ -169,7 +161,7 @@ def _mode(call: Call, name: str) -> Value:
 def _make(call: Call, name: str) -> Tensor:
     if name == "as_tensor" and type(call.get(0, "data")) is Tensor:
         return operations.combine(call, name, call.args[:1])
-    tensor = operations.new_tensor(call.run, leaf=call.kwargs.get("requires_grad") is True)
+    tensor = operations.new_tensor(call.walk, leaf=call.kwargs.get("requires_grad") is True)
     dtype = getattr(call.kwargs.get("dtype"), "name", "")
     tensor.integral = name in _INDEX_FACTORIES or any(word in dtype for word in ("long", "int", "bool"))
     from_outside = name in ("from_numpy", "as_tensor", "tensor") and type(call.get(0, "data")) is Unknown
@@ -182,8 +174,8 @@ def _wrap(call: Call, name: str) -> Value:
     data = call.get(0, "data")
     if name == "Buffer":
         return data
-    source = operations.as_tensor(call.run, data)
-    tensor = operations.detached(source) if source and name == "Variable" else operations.new_tensor(call.run)
+    source = operations.as_tensor(call.walk, data)
+    tensor = operations.detached(source) if source and name == "Variable" else operations.new_tensor(call.walk)
     tensor.untracked = False
     tensor.variable.parameter = name == "Parameter"
     tensor.unusual_dtype = bool(source and source.unusual_dtype)
@@ -192,7 +184,7 @@ def _wrap(call: Call, name: str) -> Value:
 
 
 def _initialise(call: Call, name: str) -> Value:
-    tensor, tape = call.get(0, "tensor"), call.run.tape
+    tensor, tape = call.get(0, "tensor"), call.walk.tape
     if type(tensor) is not Tensor:
         return Unknown()
     if tape.nodes:  # before the first operation, nothing can have saved it
@@ -200,31 +192,3 @@ def _initialise(call: Call, name: str) -> Value:
         tape.write(tensor, Write(call.place, name), None)
         tape.grad_enabled = enabled
     return tensor
-
-
-def call_unknown_method(call: Call, receiver: Unknown, name: str) -> Value:
-    """A method of an unknown object, where its name and arguments say enough: gradient scalers, Accelerate."""
-    first = call.args[0] if call.args else None
-    if name in ("backward", "manual_backward") and not receiver.tensor and tensors_in(first):
-        training.backward(call)
-        return None
-    if name == "step" and type(first) is Optimizer:
-        return training.call_method(call.using(), first, name)
-    if name == "scale" and len(call.args) == 1 and tensors_in(first):
-        return first
-    if name in ("prepare", "setup") and any(type(value) is Instance and value.kind for value in call.args):
-        return tuple(call.args) if len(call.args) > 1 else first
-    if name == "autocast":
-        return Mode("autocast", True)
-    if not receiver.tensor and name in modules.RETURN_SELF:
-        return receiver
-    if not receiver.tensor and (name == "parameters" or (name == "requires_grad_" and receiver.weight)):
-        weight = modules.presumed_weight(call.run, receiver)
-        if name == "parameters":
-            return (weight,)
-        tensors.set_attribute(weight, "requires_grad", call.get(0, "requires_grad", True))
-        return receiver
-    if name == "zero_grad" and receiver.weight:
-        call.run.tape.zero([receiver.weight.variable], call.place, None)
-        return None
-    return MISSING

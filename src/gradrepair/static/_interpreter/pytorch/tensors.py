@@ -2,19 +2,12 @@
 
 import ast
 
-from gradrepair.static._interpreter import digests, operations, training
-from gradrepair.static._interpreter.graph import Storage, Tensor, Write
+from gradrepair.static._interpreter import digests
+from gradrepair.static._interpreter.graph import Storage, Tensor, Write, result_of
+from gradrepair.static._interpreter.pytorch import backwards, operations
+from gradrepair.static._interpreter.pytorch.table import OPERATIONS
 from gradrepair.static._interpreter.state import Call
-from gradrepair.static._interpreter.table import OPERATIONS
-from gradrepair.static._interpreter.values import (
-    MISSING,
-    External,
-    List,
-    Unknown,
-    Value,
-    tensors_in,
-    unknown_integer,
-)
+from gradrepair.static._interpreter.values import MISSING, External, List, Unknown, Value, tensors_in, unknown_integer
 
 _OPERATORS: dict[type, tuple[str, str]] = {
     ast.Add: ("add", "__iadd__"),
@@ -34,6 +27,13 @@ _NOT_TENSORS = frozenset({"shape", "device", "dtype", "ndim", "is_cuda", "grad_f
 _NEW = frozenset({"new", "new_zeros", "new_ones", "new_empty", "new_full", "new_tensor"})
 
 
+def is_tensor(value: Value) -> Value:
+    """The answer of `torch.is_tensor`."""
+    if type(value) is Unknown:
+        return value.is_tensor or value.fact(("isinstance", External("torch.Tensor")))
+    return type(value) is Tensor
+
+
 def call_method(call: Call, tensor: Tensor, name: str) -> Value:
     """MISSING if no tensor method of that name is known."""
     variable = tensor.variable
@@ -41,7 +41,7 @@ def call_method(call: Call, tensor: Tensor, name: str) -> Value:
         return operations.call_function(call.with_args([tensor, *call.args]), name)
     if name in _TO_PYTHON:
         if name in ("item", "tolist", "numpy"):
-            digests.observe(call.run, tensor)
+            digests.observe(call.walk, tensor)
             return Unknown()
         return Unknown() if name == "size" and not call.args else unknown_integer()
     if name in _CONVERSIONS:
@@ -49,14 +49,14 @@ def call_method(call: Call, tensor: Tensor, name: str) -> Value:
     if name == "detach":
         return operations.detached(tensor)
     if name == "backward":
-        training.backward(call.with_args([tensor, *call.args]))
+        backwards.backward(call.with_args([tensor, *call.args]))
         return None
     if name in ("long", "int", "bool", "byte"):
-        result = operations.result_of(None, digests.of(tensor) if call.run.plan.digests else 0)
+        result = result_of(None, digests.of(tensor) if call.walk.route.digests else 0)
         result.integral = True
         return result
     if name in _NEW:
-        return operations.new_tensor(call.run, leaf=call.kwargs.get("requires_grad") is True)
+        return operations.new_tensor(call.walk, leaf=call.kwargs.get("requires_grad") is True)
     if name == "detach_":
         variable.node, variable.leaf = None, False
         return tensor
@@ -77,7 +77,7 @@ def attribute(call: Call, tensor: Tensor, name: str) -> Value:
     if name in ("T", "mT"):
         return operations.view_of(call.using(tensor), tensor, "t")
     if name == "grad":
-        return operations.new_tensor(call.run) if tensor.variable.has_grad else Unknown()
+        return operations.new_tensor(call.walk) if tensor.variable.has_grad else Unknown()
     return MISSING
 
 
@@ -109,18 +109,24 @@ def item(call: Call, tensor: Tensor, index: Value) -> Tensor:
     if result.variable.node:
         for part in parts:
             if type(part) is Tensor:
-                call.run.tape.save(result.variable.node, part)
+                call.walk.tape.save(result.variable.node, part)
     return result
 
 
 def set_item(call: Call, tensor: Tensor, index: Value, value: Value, operator: str = "__setitem__") -> None:
-    node = call.run.tape.record("index_put", call.place, [tensor, *tensors_in(value)], holds=False)
-    digest = digests.of_call("setitem", call.using(tensor, index, value)) if call.run.plan.digests else 0
+    node = call.walk.tape.record("index_put", call.place, [tensor, *tensors_in(value)], holds=False)
+    digest = digests.of_call("setitem", call.using(tensor, index, value)) if call.walk.route.digests else 0
     operations.overwrite(call, tensor, Write(call.place, operator), node, digest)
 
 
-def binary(call: Call, operator: ast.operator, *, in_place: bool = False) -> Value:
+def operate(call: Call, operator: ast.AST, *, in_place: bool = False) -> Value:
     """The operands are the call's arguments."""
+    if isinstance(operator, ast.cmpop):
+        return operations.call_function(call, "eq", operator="eq")
+    if isinstance(operator, ast.UAdd):
+        return call.args[0]
+    if isinstance(operator, ast.unaryop):
+        return operations.call_function(call, "logical_not" if type(operator) is ast.Invert else "neg")
     name, augmented = _OPERATORS.get(type(operator), ("", ""))
     if not name:
         return Unknown()
@@ -144,7 +150,7 @@ def _convert(call: Call, tensor: Tensor, name: str) -> Value:
     changes_dtype = bool(dtypes) or name in ("double", "half", "bfloat16") or (name == "float" and tensor.unusual_dtype)
     changes_dtype = changes_dtype or any(each.unusual_dtype != tensor.unusual_dtype for each in tensors_in(arguments))
     stays = tensor.variable.node is not None or (name == "float" and not tensor.integral)
-    if stays and not changes_dtype and name != "cpu" and "copy" not in call.kwargs and not call.run.tape.autocast:
+    if stays and not changes_dtype and name != "cpu" and "copy" not in call.kwargs and not call.walk.tape.autocast:
         return tensor
     result = operations.combine(call, name, [tensor])
     result.unusual_dtype = name != "float" and (changes_dtype or tensor.unusual_dtype)

@@ -4,8 +4,9 @@ import ast
 import operator
 from collections.abc import Callable
 
-from gradrepair.static._interpreter import calls, containers, objects, operations, tensors
+from gradrepair.static._interpreter import unseen
 from gradrepair.static._interpreter.graph import Tensor
+from gradrepair.static._interpreter.python import calls, containers, objects
 from gradrepair.static._interpreter.state import Call
 from gradrepair.static._interpreter.values import (
     CONSTANTS,
@@ -53,7 +54,11 @@ def binary(call: Call, op: ast.operator) -> Value:
     if left_kind in (List, tuple):
         return _join(call, op, left, right)
     if is_tensor(left) or is_tensor(right):
-        return tensors.binary(call, op) if right_kind not in (List, tuple) and left_kind is not str else Unknown()
+        return (
+            call.walk.library.operate(call, op)
+            if right_kind not in (List, tuple) and left_kind is not str
+            else Unknown()
+        )
     if left_kind is str and right_kind is str and type(op) is ast.Add and len(left) < LONGEST:
         return left + right
     result = Unknown()
@@ -67,15 +72,15 @@ def binary(call: Call, op: ast.operator) -> Value:
 def augmented(call: Call, op: ast.operator) -> Value:
     left, right = call.args
     if type(left) is Tensor or (type(left) is Unknown and left.is_tensor):
-        return tensors.binary(call, op, in_place=True)
+        return call.walk.library.operate(call, op, in_place=True)
     if type(left) is List and type(op) is ast.Add:
         containers.call_method(call.using(right), left, "extend")
         return left
     if is_tensor(left) and is_tensor(right) and left.tensor.variable.node and left.tensor.variable.node.name == "input":
         left.is_tensor = True  # a module's input, to which a tensor is added
-        return tensors.binary(call, op, in_place=True)
+        return call.walk.library.operate(call, op, in_place=True)
     result = binary(call, op)
-    return counted(result) if call.run.summarising_since else result
+    return counted(result) if call.walk.summarising_since else result
 
 
 def counted(value: Value) -> Value:
@@ -98,7 +103,7 @@ def compare(call: Call, op: ast.cmpop) -> Value:
     if right is None and (type(left) is not Unknown or left.is_tensor or left.truth):
         return left is None
     if kind is not ast.Is and (type(left) is Tensor or type(right) is Tensor):
-        return operations.call_function(call, "eq", operator="eq")
+        return call.walk.library.operate(call, op)
     if kind in _ORDERINGS:
         name, negated, function = _ORDERINGS[kind]
         if type(left) in NUMBERS and type(right) in NUMBERS:
@@ -130,13 +135,13 @@ def negate(value: Value) -> Value:
 def item(call: Call, container: Value, index: Value) -> Value:
     kind = type(container)
     if kind is Tensor:
-        return tensors.item(call, container, index)
+        return call.walk.library.item(call, container, index)
     if kind is Unknown:
         if container.is_tensor or (type(index) is tuple and is_tensor(container)):
             container.is_tensor = True
-            return tensors.item(call, container.tensor, index)
+            return call.walk.library.item(call, container.tensor, index)
         if container.tensor or type(index) not in CONSTANTS:
-            return operations.part_of(container)
+            return unseen.part_of(container)
         return container.fact(("item", index))
     if kind in (List, tuple, Dict):
         return containers.item(container, index)
@@ -167,7 +172,7 @@ def set_item(call: Call, container: Value, index: Value, value: Value) -> None:
             container.is_tensor = True
             set_item(call, container, index, value)
     elif value is not MISSING and (kind is Tensor or kind is Unknown):
-        tensors.set_item(call, container if kind is Tensor else container.tensor, index, value)
+        call.walk.library.set_item(call, container if kind is Tensor else container.tensor, index, value)
     elif value is not MISSING and kind is Instance:
         calls.call_method(call.using(index, value), container, "__setitem__")
 
@@ -183,10 +188,10 @@ def _join(call: Call, op: ast.operator, left: Value, right: Value) -> Value:
     first = containers.elements(call, left)
     if type(op) is ast.Add:
         second = containers.elements(call, right)
-        joined = List([*first.items, *second.items], first.exact and second.exact, call.run.steps)
-        joined.exact = joined.exact and not call.run.summarising_since
+        joined = List([*first.items, *second.items], first.exact and second.exact, call.walk.steps)
+        joined.exact = joined.exact and not call.walk.summarising_since
     elif type(op) is ast.Mult and type(right) is int and right <= 8:
-        joined = List(first.items * max(right, 0), first.exact, call.run.steps)
+        joined = List(first.items * max(right, 0), first.exact, call.walk.steps)
     else:
         return List([], exact=False)
     return tuple(joined.items) if type(left) is tuple and joined.exact else joined

@@ -1,7 +1,9 @@
 """Custom autograd functions, and checkpoints."""
 
-from gradrepair.static._interpreter import calls, objects, operations
+from gradrepair.static._interpreter import unseen
 from gradrepair.static._interpreter.graph import Tensor
+from gradrepair.static._interpreter.python import calls, objects
+from gradrepair.static._interpreter.pytorch import operations
 from gradrepair.static._interpreter.state import Call
 from gradrepair.static._interpreter.values import MISSING, Class, External, Instance, List, Partial, Value, tensors_in
 
@@ -10,7 +12,7 @@ SAVE = External("ctx.save_for_backward")
 
 def apply(call: Call, cls: Class) -> Value:
     """Its forward runs without grad, and says what is saved."""
-    tape, context, saved, made = call.run.tape, Instance(None, ""), List([]), None
+    tape, context, saved, made = call.walk.tape, Instance(None, ""), List([]), None
     context.attributes["save_for_backward"] = Partial(SAVE, [saved])
     enabled, tape.grad_enabled = tape.grad_enabled, False
     try:
@@ -18,7 +20,7 @@ def apply(call: Call, cls: Class) -> Value:
             made = calls.call_value(call.with_args([context, *call.args]), objects.find_member(cls, "forward"))
     finally:
         tape.grad_enabled = enabled
-    result = operations.opaque_call(call, firm=True)
+    result = unseen.opaque_call(call, firm=True)
     node = result.tensor.variable.node if result.tensor else None
     if node is None:
         return result
@@ -37,7 +39,7 @@ def apply(call: Call, cls: Class) -> Value:
 
 def checkpoint(call: Call) -> Value:
     """What the block saves is dropped and made again, so no write after the block can reach it."""
-    nodes = call.run.tape.nodes
+    nodes = call.walk.tape.nodes
     count = len(nodes)
     result = calls.call_value(call.using(*call.args[1:]), call.args[0])
     for node in nodes[count:]:

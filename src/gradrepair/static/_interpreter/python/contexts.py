@@ -3,30 +3,30 @@
 import ast
 import re
 
-from gradrepair.static._interpreter import calls, expressions, statements
-from gradrepair.static._interpreter.state import Call, Frame
-from gradrepair.static._interpreter.values import Instance, Mode, Suspended, Unknown, Value
+from gradrepair.static._interpreter.python import calls, names, targets
+from gradrepair.static._interpreter.state import Call, Frame, Jump, Suspended
+from gradrepair.static._interpreter.values import Instance, Mode, Unknown, Value
 
 _MAY_DISABLE_GRAD = re.compile(r"grad|inference|ctx|context|mode", re.IGNORECASE)
 
 
-def enter(frame: Frame, node: ast.With, index: int) -> "statements.Jump":
+def enter(frame: Frame, node: ast.With, index: int = 0) -> Jump:
     if index == len(node.items):
-        return statements.execute(frame, node.body)
+        return frame.execute(node.body)
     item = node.items[index]
-    jumps: list[statements.Jump] = []
+    jumps: list[Jump] = []
 
     def proceed(value: Value) -> None:
         if item.optional_vars:
-            statements.assign(frame, item.optional_vars, value)
+            targets.assign(frame, item.optional_vars, value)
         jumps.append(enter(frame, node, index + 1))
 
-    manager = expressions.evaluate(frame, item.context_expr)
-    name = calls.last_name(item.context_expr)
+    manager = frame.evaluate(item.context_expr)
+    name = names.last_name(item.context_expr)
     if type(manager) is Unknown and _MAY_DISABLE_GRAD.search(name) and not re.search("anomaly|null", name):
         manager = Mode("grad_enabled", False)
     if type(manager) is Mode:
-        tape = frame.run.tape
+        tape = frame.walk.tape
         before = getattr(tape, manager.attribute) if manager.before is None else manager.before
         setattr(tape, manager.attribute, manager.value)
         try:
@@ -35,7 +35,7 @@ def enter(frame: Frame, node: ast.With, index: int) -> "statements.Jump":
             setattr(tape, manager.attribute, before)
     elif type(manager) is Suspended:
         manager.frame.on_yield = proceed
-        statements.execute(manager.frame, manager.body)
+        manager.frame.execute(manager.body)
     elif type(manager) is Instance:
         call = Call(frame, item.context_expr, [], {})
         proceed(calls.call_method(call, manager, "__enter__"))

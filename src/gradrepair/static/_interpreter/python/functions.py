@@ -3,16 +3,17 @@
 import ast
 import re
 
-from gradrepair.static._interpreter import calls, expressions, operations, statements
+from gradrepair.static._interpreter import unseen
 from gradrepair.static._interpreter.graph import Tensor
-from gradrepair.static._interpreter.state import Call, Frame, Yielded
+from gradrepair.static._interpreter.python import names
+from gradrepair.static._interpreter.state import Call, Frame, Suspended, Yielded
 from gradrepair.static._interpreter.values import (
     MISSING,
     Dict,
     Function,
     Instance,
     List,
-    Suspended,
+    Scope,
     Unknown,
     Value,
     tensors_in,
@@ -23,41 +24,41 @@ _WITHOUT_GRAD = re.compile(r"no_?grad|inference_mode|once_differentiable")
 
 
 def decorators(function: Function) -> list[str]:
-    return [calls.last_name(each) for each in getattr(function.node, "decorator_list", ())]
+    return [names.last_name(each) for each in getattr(function.node, "decorator_list", ())]
 
 
 def call_function(call: Call, function: Function) -> Value:
-    caller, run, node, home = call.frame, call.run, function.node, function.frame
+    caller, walk, node, home = call.frame, call.walk, function.node, function.scope
     if caller.depth >= _DEEPEST or _is_endless(call, function) or _only_sets_up(call, function):
-        return operations.opaque_call(call)
-    run.spend()
-    frame = Frame(run, home.module, home.source, _arguments(call, function))
+        return unseen.opaque_call(call)
+    walk.spend()
+    frame = walk.new_frame(walk, home.module, home.source, _arguments(call, function))
     frame.enclosing = home if home.variables is not home.module.variables else None
     frame.function = node
     frame.back, frame.caller, frame.depth = caller, call.place, caller.depth + 1
     if not caller.depth and not caller.module.is_script:
-        run.given += frame.variables.values()
+        walk.given += frame.variables.values()
     if function.owner and call.args:
         frame.owner, frame.receiver = function.owner, call.args[0]
-    tape, outer = run.tape, run.frame
-    enabled, run.frame = tape.grad_enabled, frame
+    tape, outer = walk.tape, walk.frame
+    enabled, walk.frame = tape.grad_enabled, frame
     marks = decorators(function)
     try:
         if isinstance(node, ast.Lambda):
             frame.name = "<lambda>"
-            return expressions.evaluate(frame, node.body)
+            return frame.evaluate(node.body)
         frame.name = node.name
-        run.entered.add((home.source.path, function.owner.node.name if function.owner else "", node.name))
+        walk.entered.add((home.source.path, function.owner.node.name if function.owner else "", node.name))
         if "contextmanager" in marks:
             return Suspended(frame, node.body)
         for mark in marks:
             tape.grad_enabled = mark == "enable_grad" or (tape.grad_enabled and not _disables_grad(home, mark))
-        statements.execute(frame, node.body)
+        frame.execute(node.body)
         return frame.result
     except Yielded:
         return Unknown()
     finally:
-        run.frame = outer
+        walk.frame = outer
         if marks:
             tape.grad_enabled = enabled
 
@@ -76,8 +77,8 @@ def _is_endless(call: Call, function: Function) -> bool:
 
 def _only_sets_up(call: Call, function: Function) -> bool:
     """A library's initialisers and checks of settings are slow to follow. Only a script's walk does that."""
-    frame, script = call.frame, call.run.script
-    if function.frame.source.path == script or call.run.modules[script].is_script:
+    frame, script = call.frame, call.walk.script
+    if function.scope.source.path == script or call.walk.modules[script].is_script:
         return False
     if getattr(function.node, "name", "") in ("__init__", "forward"):
         return False
@@ -86,8 +87,8 @@ def _only_sets_up(call: Call, function: Function) -> bool:
     return frame.source.path != script and not tensors_in((*call.args, *call.kwargs.values()), depth=2)
 
 
-def _disables_grad(frame: Frame, decorator: str) -> bool:
-    definition = frame.module.file.definitions.get(decorator) if frame.module.file else None
+def _disables_grad(scope: Scope, decorator: str) -> bool:
+    definition = scope.module.file.definitions.get(decorator) if scope.module.file else None
     if definition and isinstance(definition[1], ast.FunctionDef):
         return bool(_WITHOUT_GRAD.search(definition[0].text_of(definition[1])))
     return bool(_WITHOUT_GRAD.search(decorator))
@@ -103,7 +104,7 @@ def _arguments(call: Call, function: Function) -> dict[str, Value]:
         if parameter.arg not in variables:
             value = keywords.pop(parameter.arg, MISSING)
             if value is MISSING:
-                value = Unknown() if default is None or call.open else expressions.evaluate(function.frame, default)
+                value = Unknown() if default is None or call.open else function.scope.evaluate(default)
             variables[parameter.arg] = value
     if spec.vararg:
         rest = call.args[len(positional) :]

@@ -1,8 +1,8 @@
 """Lists, tuples and dictionaries, and what iterating over a value gives."""
 
-from gradrepair.static._interpreter import operations, tensors
+from gradrepair.static._interpreter import unseen
 from gradrepair.static._interpreter.graph import Tensor
-from gradrepair.static._interpreter.state import Call, Run
+from gradrepair.static._interpreter.state import Call, Walk
 from gradrepair.static._interpreter.values import (
     CONSTANTS,
     LONGEST,
@@ -29,9 +29,9 @@ def elements(call: Call, value: Value) -> List:
     if kind is Dict:
         return List([*value.items] if value.exact else [*value.items, Unknown()], value.exact)
     if kind is Unknown and not value.is_tensor:
-        return List([operations.part_of(value), operations.part_of(value)], exact=False)
+        return List([unseen.part_of(value), unseen.part_of(value)], exact=False)
     if kind is Tensor or kind is Unknown:
-        return tensors.rows(call, tensors_in(value)[0])
+        return call.walk.library.rows(call, tensors_in(value)[0])
     return List([Unknown(), Unknown()], exact=False)
 
 
@@ -56,7 +56,7 @@ def nth(source: List, index: int) -> Value:
 
 def unpack(call: Call, value: Value, count: int) -> list[Value]:
     if type(value) is Unknown and not value.is_tensor:
-        return [operations.part_of(value) for _ in range(count)]
+        return [unseen.part_of(value) for _ in range(count)]
     source = elements(call, value)
     if source.uniform or len(source.items) == count:
         return [nth(source, index) for index in range(count)]
@@ -68,8 +68,8 @@ def length(call: Call, value: Value) -> Value:
         value = value.children
     if type(value) in (tuple, str):
         return len(value)
-    run = call.run
-    if type(value) is List and value.items and run.summarising_since and value.born <= run.loop_began < value.grown:
+    walk = call.walk
+    if type(value) is List and value.items and walk.summarising_since and value.born <= walk.loop_began < value.grown:
         size = unknown_integer()
         size.growing = True
         return size
@@ -134,12 +134,12 @@ def set_item(container: List | Dict, index: Value, value: Value) -> None:
         container.forget()
 
 
-def extend(run: Run, target: List, items: list[Value], exact: bool = True) -> None:
+def extend(walk: Walk, target: List, items: list[Value], exact: bool = True) -> None:
     if not target.items and not target.exact:
         target.items.append(Unknown())  # for what was forgotten
     target.items = [*target.items, *items][:LONGEST]
-    target.grown = run.steps
-    grows_on = target.born < run.summarising_since
+    target.grown = walk.steps
+    grows_on = target.born < walk.summarising_since
     target.exact = target.exact and exact and not grows_on and len(target.items) < LONGEST
 
 
@@ -151,15 +151,15 @@ def call_method(call: Call, container: List | Dict, name: str) -> Value:
     if isinstance(container, Dict):
         return _call_dict_method(call, container, name, first)
     if name == "append" and call.args:
-        extend(call.run, container, [first])
+        extend(call.walk, container, [first])
     elif name == "extend":
         more = elements(call, first)
-        extend(call.run, container, more.items, more.exact)
+        extend(call.walk, container, more.items, more.exact)
     elif name == "insert" and type(first) is int and len(call.args) == 2:
-        extend(call.run, container, call.args[1:])
+        extend(call.walk, container, call.args[1:])
         container.items.insert(first, container.items.pop())
     elif name == "copy":
-        return List(list(container.items), container.exact, call.run.steps)
+        return List(list(container.items), container.exact, call.walk.steps)
     elif name == "pop" and container.exact and container.items and (first is MISSING or first in (0, -1)):
         return container.items.pop(0 if first == 0 else -1)
     elif name in ("pop", "remove", "insert", "sort", "reverse"):

@@ -2,9 +2,10 @@
 
 import copy
 
-from gradrepair.static._interpreter import calls, containers, objects, operations, tensors
 from gradrepair.static._interpreter.graph import Tensor, Write
-from gradrepair.static._interpreter.state import Call, Run
+from gradrepair.static._interpreter.python import calls, containers, objects
+from gradrepair.static._interpreter.pytorch import operations, tensors
+from gradrepair.static._interpreter.state import Call, Walk
 from gradrepair.static._interpreter.values import MISSING, Dict, Instance, List, Unknown, Value, tensors_in
 
 RETURN_SELF = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat16", "type", "train", "eval"})
@@ -12,29 +13,29 @@ RETURN_SELF = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat
 
 def call_method(call: Call, module: Instance, name: str) -> Value:
     """MISSING if modules have no such method, or it is not modelled."""
-    run = call.run
+    walk = call.walk
     if name in RETURN_SELF:
         if name in ("train", "eval"):
-            for each in descendants(run, module):
+            for each in descendants(walk, module):
                 each.attributes["training"] = name == "train" and call.get(0, "mode", True)
         elif name in ("double", "half", "bfloat16"):
-            for tensor in parameters(run, module):
+            for tensor in parameters(walk, module):
                 tensor.unusual_dtype = True
         return module
     if name in ("register_buffer", "register_parameter", "add_module", "register_module"):
         return _register(call, module, call.get(0, "name"), call.args[1] if len(call.args) > 1 else Unknown())
     if name.removeprefix("named_") in ("parameters", "modules", "children"):
-        return _members(run, module, name)
+        return _members(walk, module, name)
     if name == "zero_grad":
-        run.tape.zero([tensor.variable for tensor in parameters(run, module)], call.place, None)
+        walk.tape.zero([tensor.variable for tensor in parameters(walk, module)], call.place, None)
     elif name == "load_state_dict":
         if call.kwargs.get("strict", True) is True and "assign" not in call.kwargs:
-            run.tape.update([tensor.variable for tensor in parameters(run, module)], Write(call.place, name), None)
+            walk.tape.update([tensor.variable for tensor in parameters(walk, module)], Write(call.place, name), None)
     elif name == "requires_grad_":
-        for tensor in parameters(run, module):
+        for tensor in parameters(walk, module):
             tensors.set_attribute(tensor, "requires_grad", call.get(0, "requires_grad", True))
     elif name == "apply":
-        for each in descendants(run, module):
+        for each in descendants(walk, module):
             calls.call_value(call.using(each), call.get(0, "fn"))
     elif name == "register_forward_hook":
         module.forward_hooks = (*module.forward_hooks[:8], call.get(0, "hook"))
@@ -51,27 +52,27 @@ def call_method(call: Call, module: Instance, name: str) -> Value:
     return module
 
 
-def descendants(run: Run, module: Instance) -> list[Instance]:
+def descendants(walk: Walk, module: Instance) -> list[Instance]:
     found, pending = {module: None}, [module]
     while pending:
         for child in _held(pending.pop()):
             if type(child) is Instance and child.kind and child not in found:
                 found[child] = None
                 pending.append(child)
-    run.spend(len(found) // 4)
+    walk.spend(len(found) // 4)
     return list(found)
 
 
-def parameters(run: Run, module: Instance) -> list[Tensor]:
-    held = (value for each in descendants(run, module) for value in _held(each))
+def parameters(walk: Walk, module: Instance) -> list[Tensor]:
+    held = (value for each in descendants(walk, module) for value in _held(each))
     weights = (value.weight if type(value) is Unknown else value for value in held)
     return list(dict.fromkeys(value for value in weights if type(value) is Tensor and value.variable.parameter))
 
 
-def presumed_weight(run: Run, module: Unknown) -> Tensor:
+def presumed_weight(walk: Walk, module: Unknown) -> Tensor:
     """One tensor for all the parameters of a module whose source is not at hand."""
     if module.weight is None:
-        module.weight = operations.new_parameter(run)
+        module.weight = operations.new_parameter(walk)
         module.weight.variable.presumed = True
     return module.weight
 
@@ -81,19 +82,19 @@ def call_presumed(call: Call, weight: Tensor) -> Unknown:
     result = Unknown()
     result.tensor = operations.combine(call, "", [weight, *tensors_in((*call.args, *call.kwargs.values()))], holds=True)
     if result.tensor.variable.node:
-        call.run.tape.save(result.tensor.variable.node, weight)
+        call.walk.tape.save(result.tensor.variable.node, weight)
     return result
 
 
-def deep_copy(run: Run, value: Value, copies: dict[int, Value]) -> Value:
-    run.spend()
+def deep_copy(walk: Walk, value: Value, copies: dict[int, Value]) -> Value:
+    walk.spend()
     kind = type(value)
     if id(value) in copies:
         return copies[id(value)]
     if kind is tuple:
-        return tuple(deep_copy(run, part, copies) for part in value)
+        return tuple(deep_copy(walk, part, copies) for part in value)
     if kind is Tensor:
-        twin: Value = operations.new_tensor(run)
+        twin: Value = operations.new_tensor(walk)
         twin.variable.parameter = value.variable.parameter
         tensors.set_attribute(twin, "requires_grad", value.variable.leaf)
     elif kind in (Instance, List, Dict):
@@ -102,12 +103,12 @@ def deep_copy(run: Run, value: Value, copies: dict[int, Value]) -> Value:
         return Unknown() if kind is Unknown else value
     copies[id(value)] = twin
     if kind is Instance:
-        twin.attributes = {name: deep_copy(run, part, copies) for name, part in value.attributes.items()}
-        twin.children = deep_copy(run, value.children, copies)
+        twin.attributes = {name: deep_copy(walk, part, copies) for name, part in value.attributes.items()}
+        twin.children = deep_copy(walk, value.children, copies)
     elif kind is List:
-        twin.items = [deep_copy(run, part, copies) for part in value.items]
+        twin.items = [deep_copy(walk, part, copies) for part in value.items]
     elif kind is Dict:
-        twin.items = {key: deep_copy(run, part, copies) for key, part in value.items.items()}
+        twin.items = {key: deep_copy(walk, part, copies) for key, part in value.items.items()}
     return twin
 
 
@@ -117,12 +118,12 @@ def _held(module: Instance) -> list[Value]:
     return [*module.attributes.values(), *items]
 
 
-def _members(run: Run, module: Instance, name: str) -> List:
+def _members(walk: Walk, module: Instance, name: str) -> List:
     members: list[Value]
     if name.endswith("parameters"):
-        members = parameters(run, module)
+        members = parameters(walk, module)
     elif name.endswith("modules"):
-        members = descendants(run, module)
+        members = descendants(walk, module)
     else:
         pairs = [*module.attributes.items(), *objects.named_children(module)]
         found = [(key, child) for key, child in pairs if type(child) is Instance and child.kind]
@@ -135,7 +136,7 @@ def _register(call: Call, module: Instance, name: Value, value: Value) -> None:
     children = module.children
     if type(children) is List and name not in [key for key, _ in objects.named_children(module)]:
         module.names = (*(key for key, _ in objects.named_children(module)), name)
-        containers.extend(call.run, children, [value])
+        containers.extend(call.walk, children, [value])
     elif type(name) is str:
         objects.set_attribute(call, module, name, value)
 

@@ -4,17 +4,8 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from gradrepair.static._interpreter import (
-    calls,
-    conditions,
-    containers,
-    digests,
-    loops,
-    names,
-    objects,
-    operations,
-    operators,
-)
+from gradrepair.static._interpreter import digests
+from gradrepair.static._interpreter.python import calls, conditions, containers, loops, names, objects, operators
 from gradrepair.static._interpreter.state import Call, Frame, Yielded
 from gradrepair.static._interpreter.values import (
     CONSTANTS,
@@ -54,17 +45,16 @@ def _binary(frame: Frame, node: ast.BinOp) -> Value:
 def _unary(frame: Frame, node: ast.UnaryOp) -> Value:
     value = evaluate(frame, node.operand)
     if type(node.op) is ast.Not:
-        return operators.negate(value) if type(value) is Unknown else not conditions.truth(frame.run, value, node)
+        return operators.negate(value) if type(value) is Unknown else not conditions.truth(frame.walk, value, node)
     if operators.is_tensor(value):
-        name = "logical_not" if type(node.op) is ast.Invert else "neg"
-        return value if type(node.op) is ast.UAdd else operations.call_function(Call(frame, node, [value], {}), name)
+        return frame.walk.library.operate(Call(frame, node, [value], {}), node.op)
     return -value if type(value) in NUMBERS and type(node.op) is ast.USub else Unknown()
 
 
 def _boolean(frame: Frame, node: ast.BoolOp) -> Value:
     for operand in node.values[:-1]:
         value = evaluate(frame, operand)
-        if conditions.truth(frame.run, value, operand) == (type(node.op) is ast.Or):
+        if conditions.truth(frame.walk, value, operand) == (type(node.op) is ast.Or):
             return value
     return evaluate(frame, node.values[-1])
 
@@ -96,7 +86,7 @@ def _sequence(frame: Frame, node: ast.Tuple | ast.List) -> Value:
         else:
             items.append(evaluate(frame, element))
     is_tuple = type(node) is ast.Tuple and exact and len(items) <= LONGEST
-    return tuple(items) if is_tuple else List(items, exact, frame.run.steps)
+    return tuple(items) if is_tuple else List(items, exact, frame.walk.steps)
 
 
 def _dict(frame: Frame, node: ast.Dict) -> Value:
@@ -114,7 +104,7 @@ def _dict(frame: Frame, node: ast.Dict) -> Value:
 
 def _string(frame: Frame, node: ast.JoinedStr) -> Value:
     parts = [evaluate(frame, part.value if type(part) is ast.FormattedValue else part) for part in node.values]
-    digests.observe(frame.run, parts)
+    digests.observe(frame.walk, parts)
     plain = not any(type(part) is ast.FormattedValue and part.format_spec for part in node.values)
     if plain and all(type(part) is int or (type(part) is str and len(part) < LONGEST) for part in parts):
         return "".join(map(str, parts))
@@ -137,7 +127,7 @@ def _yield(frame: Frame, node: ast.Yield | ast.YieldFrom) -> Value:
 
 _HANDLERS: dict[type, Callable[[Frame, Any], Value]] = {
     ast.Attribute: _attribute,
-    ast.Call: lambda frame, node: calls.evaluate_call(frame, node),
+    ast.Call: calls.evaluate_call,
     ast.BinOp: _binary,
     ast.UnaryOp: _unary,
     ast.BoolOp: _boolean,
@@ -153,7 +143,7 @@ _HANDLERS: dict[type, Callable[[Frame, Any], Value]] = {
     ast.Yield: _yield,
     ast.YieldFrom: _yield,
     ast.Lambda: lambda frame, node: Function(node, frame),
-    ast.ListComp: lambda frame, node: loops.comprehend(frame, node),
-    ast.GeneratorExp: lambda frame, node: loops.comprehend(frame, node),
-    ast.DictComp: lambda frame, node: loops.comprehend(frame, node),
+    ast.ListComp: loops.comprehend,
+    ast.GeneratorExp: loops.comprehend,
+    ast.DictComp: loops.comprehend,
 }

@@ -5,45 +5,45 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gradrepair.model import EventKind
-from gradrepair.static._interpreter import conditions, containers, expressions, statements
-from gradrepair.static._interpreter.state import Call, Frame, Run
+from gradrepair.static._interpreter.python import conditions, containers, targets
+from gradrepair.static._interpreter.state import Call, Frame, Jump, Walk
 from gradrepair.static._interpreter.values import List, Value
 
 
-def for_loop(frame: Frame, node: ast.For) -> "statements.Jump":
-    run, call = frame.run, Call(frame, node.iter, [], {})
-    source = containers.stepwise(call, expressions.evaluate(frame, node.iter))
+def for_loop(frame: Frame, node: ast.For) -> Jump:
+    walk, call = frame.walk, Call(frame, node.iter, [], {})
+    source = containers.stepwise(call, frame.evaluate(node.iter))
     items, exact = list(source.items), source.exact
-    updates, began = [_updates(run)], run.steps
+    updates, began = [_updates(walk)], walk.steps
     for index, item in enumerate(items):
-        with _iteration(run, began, stands_for_many=not exact and index > 0):
-            statements.assign(frame, node.target, item)
-            jump = statements.execute(frame, node.body)
+        with _iteration(walk, began, stands_for_many=not exact and index > 0):
+            targets.assign(frame, node.target, item)
+            jump = frame.execute(node.body)
         if jump is ast.Break or jump is ast.Return:
             return jump if jump is ast.Return else None
-        updates.append(_updates(run))
+        updates.append(_updates(walk))
         # An update that only later iterations make, as under `if i % 4 == 3`, needs another round after it.
         if not exact and len(items) == 2 and index == 1 and updates[0] == updates[1] != updates[2]:
             items += [containers.like(items[0]), containers.like(item)]
-    return statements.execute(frame, node.orelse)
+    return frame.execute(node.orelse)
 
 
-def while_loop(frame: Frame, node: ast.While) -> "statements.Jump":
-    began = frame.run.steps
+def while_loop(frame: Frame, node: ast.While) -> Jump:
+    began = frame.walk.steps
     for index in range(2):
         if not conditions.holds(frame, node.test):
             break
-        with _iteration(frame.run, began, stands_for_many=index > 0):
-            jump = statements.execute(frame, node.body)
+        with _iteration(frame.walk, began, stands_for_many=index > 0):
+            jump = frame.execute(node.body)
         if jump is ast.Break or jump is ast.Return:
             return jump if jump is ast.Return else None
-    return statements.execute(frame, node.orelse)
+    return frame.execute(node.orelse)
 
 
 def comprehend(frame: Frame, node: ast.ListComp | ast.GeneratorExp | ast.DictComp) -> Value:
-    inner = Frame(frame.run, frame.module, frame.source, {})
+    inner = frame.walk.new_frame(frame.walk, frame.module, frame.source, {})
     vars(inner).update(vars(frame), variables={}, enclosing=frame, outer_names=frozenset())
-    made = List([], born=frame.run.steps)
+    made = List([], born=frame.walk.steps)
     element = ast.Tuple([node.key, node.value]) if isinstance(node, ast.DictComp) else node.elt
     _generate(inner, node.generators, element, made)
     made = List(made.items, made.exact, made.born)
@@ -52,35 +52,35 @@ def comprehend(frame: Frame, node: ast.ListComp | ast.GeneratorExp | ast.DictCom
 
 
 def _generate(frame: Frame, generators: list[ast.comprehension], element: ast.expr, made: List) -> None:
-    run, generator = frame.run, generators[0]
-    source = containers.elements(Call(frame, generator.iter, [], {}), expressions.evaluate(frame, generator.iter))
+    walk, generator = frame.walk, generators[0]
+    source = containers.elements(Call(frame, generator.iter, [], {}), frame.evaluate(generator.iter))
     made.exact = made.exact and source.exact
     for item in list(source.items):
-        run.spend()
-        statements.assign(frame, generator.target, item)
-        guesses = len(run.guesses)
+        walk.spend()
+        targets.assign(frame, generator.target, item)
+        guesses = len(walk.guesses)
         if not all(conditions.holds(frame, test) for test in generator.ifs):
             continue
-        if len(run.guesses) > guesses:
+        if len(walk.guesses) > guesses:
             made.exact = False
         if len(generators) > 1:
             _generate(frame, generators[1:], element, made)
         else:
-            made.items.append(expressions.evaluate(frame, element))
+            made.items.append(frame.evaluate(element))
 
 
-def _updates(run: Run) -> int:
+def _updates(walk: Walk) -> int:
     """The time of the latest update."""
-    return next((step.time for step in reversed(run.tape.steps[-32:]) if step.kind is EventKind.UPDATE), 0)
+    return next((step.time for step in reversed(walk.tape.steps[-32:]) if step.kind is EventKind.UPDATE), 0)
 
 
 @contextmanager
-def _iteration(run: Run, began: int, *, stands_for_many: bool) -> Iterator[None]:
-    run.spend()
-    outer = run.summarising_since, run.loop_began
+def _iteration(walk: Walk, began: int, *, stands_for_many: bool) -> Iterator[None]:
+    walk.spend()
+    outer = walk.summarising_since, walk.loop_began
     if stands_for_many:
-        run.summarising_since, run.loop_began = run.steps, began
+        walk.summarising_since, walk.loop_began = walk.steps, began
     try:
         yield
     finally:
-        run.summarising_since, run.loop_began = outer
+        walk.summarising_since, walk.loop_began = outer

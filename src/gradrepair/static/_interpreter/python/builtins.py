@@ -2,11 +2,11 @@
 
 import copy
 
-from gradrepair.static._interpreter import calls, containers, digests, modules, objects, operators, tensors
+from gradrepair.static._interpreter import digests
 from gradrepair.static._interpreter.graph import Tensor
+from gradrepair.static._interpreter.python import calls, containers, objects, operators
 from gradrepair.static._interpreter.state import Call
 from gradrepair.static._interpreter.values import (
-    CONSTANTS,
     MISSING,
     NUMBERS,
     Class,
@@ -22,44 +22,6 @@ from gradrepair.static._interpreter.values import (
     unknown_integer,
 )
 
-NAMES = frozenset(
-    [
-        "abs",
-        "all",
-        "any",
-        "bool",
-        "dict",
-        "enumerate",
-        "exit",
-        "float",
-        "getattr",
-        "hasattr",
-        "int",
-        "isinstance",
-        "iter",
-        "len",
-        "list",
-        "map",
-        "max",
-        "min",
-        "next",
-        "object",
-        "print",
-        "quit",
-        "range",
-        "reversed",
-        "round",
-        "set",
-        "setattr",
-        "sorted",
-        "str",
-        "sum",
-        "super",
-        "tuple",
-        "type",
-        "zip",
-    ]
-)
 _TYPES = {"int": (int, bool), "float": (float,), "bool": (bool,), "str": (str,), "tuple": (tuple,), "dict": (Dict,)}
 _EXACT_RANGE = 3
 
@@ -70,8 +32,6 @@ def call_standard(call: Call, home: str, name: str) -> Value:
     if home == "builtins":
         return _call_builtin(call, name, first)
     if home == "copy":
-        if name == "deepcopy":
-            return modules.deep_copy(call.run, first, {})
         return List(list(first.items), first.exact) if type(first) is List else Unknown()
     if home == "functools" and name == "partial":
         return Partial(first, call.args[1:], copy.copy(call.kwargs)) if not call.open else Unknown()
@@ -85,15 +45,9 @@ def call_standard(call: Call, home: str, name: str) -> Value:
     if home in ("random", "numpy.random"):
         return _draw(name, first)
     if home.partition(".")[0] in ("numpy", "math", "logging", "os", "time", "json"):
-        digests.observe(call.run, call.args)
+        digests.observe(call.walk, call.args)
         return unknown_integer() if name in ("ceil", "floor") and home != "numpy" else Unknown()
     return MISSING
-
-
-def is_tensor(value: Value) -> Value:
-    if type(value) is Unknown:
-        return value.is_tensor or value.fact(("isinstance", External("torch.Tensor")))
-    return type(value) is Tensor
 
 
 def _draw(name: str, population: Value) -> Value:
@@ -117,7 +71,7 @@ def _call_builtin(call: Call, name: str, first: Value) -> Value:
     if name == "len":
         return containers.length(call, first)
     if name == "isinstance" and len(args) == 2:
-        return _is_instance(first, args[1])
+        return _is_instance(call, first, args[1])
     if name in ("getattr", "hasattr", "setattr") and len(args) > 1:
         return _reflect(call, name, first, args[1])
     if name == "dict":
@@ -128,14 +82,14 @@ def _call_builtin(call: Call, name: str, first: Value) -> Value:
     if name == "type" and len(args) == 1 and kind is Instance:
         return first.cls or External(f"torch.nn.{first.kind}")
     if name == "abs" and kind is Tensor:
-        return tensors.call_method(call.using(), first, "abs")
+        return call.walk.library.call_method(call.using(), first, "abs")
     if name in ("min", "max") and len(args) > 1 and all(type(arg) in NUMBERS for arg in args):
         return min(args) if name == "min" else max(args)
     if name == "min" and len(args) == 2 and any(type(arg) is int and arg == 0 for arg in args):
         return 0  # the other is taken for a size
     if name == "int" and kind in (int, bool):
         return int(first)
-    digests.observe(call.run, args)
+    digests.observe(call.walk, args)
     return unknown_integer() if name == "int" else Unknown()
 
 
@@ -176,7 +130,7 @@ def _iterate(call: Call, name: str, first: Value) -> Value:
         return total if source.exact or type(total) not in NUMBERS else Unknown()
     if name == "tuple" and source.exact:
         return tuple(items)
-    return List(items[::-1] if name == "reversed" else list(items), source.exact, call.run.steps)
+    return List(items[::-1] if name == "reversed" else list(items), source.exact, call.walk.steps)
 
 
 def _reflect(call: Call, name: str, target: Value, attribute: Value) -> Value:
@@ -194,12 +148,12 @@ def _reflect(call: Call, name: str, target: Value, attribute: Value) -> Value:
     return target.fact(("hasattr", attribute)) if type(target) is Unknown else Unknown()
 
 
-def _is_instance(value: Value, expected: Value) -> Value:
+def _is_instance(call: Call, value: Value, expected: Value) -> Value:
     kind = type(value)
-    if expected == External("torch.Tensor"):
-        return is_tensor(value)
+    if type(expected) is External and (answer := call.walk.library.is_instance(value, expected)) is not MISSING:
+        return answer
     if type(expected) is tuple:
-        answers = [_is_instance(value, each) for each in expected[:16] if type(each) is not tuple]
+        answers = [_is_instance(call, value, each) for each in expected[:16] if type(each) is not tuple]
         return any(answer is True for answer in answers) or next((a for a in answers if a is not False), False)
     if kind is Unknown and not value.is_tensor:
         return value.fact(("isinstance", expected)) if type(expected) in (Class, External) else Unknown()
@@ -212,9 +166,4 @@ def _is_instance(value: Value, expected: Value) -> Value:
         if kind is List:
             return Unknown() if name in ("list", "tuple") and not value.exact else name == "list"
         return kind in _TYPES.get(name, ())
-    if home.startswith("torch.nn") and not name.startswith("_"):
-        if kind is Instance and not (value.cls and value.cls.foreign):
-            return bool(value.kind) and name in ("Module", value.kind)
-        if kind in CONSTANTS:
-            return False
     return Unknown()

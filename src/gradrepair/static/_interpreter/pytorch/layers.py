@@ -1,9 +1,11 @@
 """The classes of `torch.nn`: making them, and calling them."""
 
-from gradrepair.static._interpreter import calls, containers, digests, objects, operations
+from gradrepair.static._interpreter import digests, unseen
 from gradrepair.static._interpreter.graph import Tensor, Write
+from gradrepair.static._interpreter.python import calls, containers, objects
+from gradrepair.static._interpreter.pytorch import operations
+from gradrepair.static._interpreter.pytorch.table import OPERATIONS
 from gradrepair.static._interpreter.state import Call
-from gradrepair.static._interpreter.table import OPERATIONS
 from gradrepair.static._interpreter.values import MISSING, Dict, Instance, List, Unknown, Value, tensors_in
 
 _SEQUENCES = ("Sequential", "ModuleList", "ParameterList")
@@ -38,10 +40,10 @@ def initialise(call: Call, layer: Instance) -> None:
             attributes["max_norm"] = call.get(3, "max_norm")
         affine = call.kwargs.get("affine", call.kwargs.get("elementwise_affine", True))
         if operation.operands[-1][1] == "parameters" and affine is not False:
-            attributes["weight"] = operations.new_parameter(call.run)
+            attributes["weight"] = operations.new_parameter(call.walk)
             unbiased = call.kwargs.get("bias") is False or kind in ("Embedding", "PReLU", "RMSNorm")
-            attributes["bias"] = None if unbiased else operations.new_parameter(call.run)
-        if call.run.plan.digests:
+            attributes["bias"] = None if unbiased else operations.new_parameter(call.walk)
+        if call.walk.route.digests:
             attributes["__settings__"] = digests.of_call(kind, call, operation.flag)
 
 
@@ -56,7 +58,7 @@ def call_module(call: Call, module: Instance) -> Value:
         result = result if replaced is None else replaced
     module.called = True
     if module.cls:
-        call.run.forwards += [(module, each.variable.node) for each in tensors_in(result) if each.variable.node]
+        call.walk.forwards += [(module, each.variable.node) for each in tensors_in(result) if each.variable.node]
     if module.hooked and type(result) is Tensor and result.requires_grad:
         result = operations.view_of(call.using(result), result, "nn.Identity", whole=True)
         result.refuses = call.place
@@ -65,12 +67,12 @@ def call_module(call: Call, module: Instance) -> Value:
 
 def run_layer(call: Call, layer: Instance) -> Value:
     """The `forward` of the layer's `torch.nn` class."""
-    call.run.spend()
+    call.walk.spend()
     if layer.kind == "Sequential" and type(layer.children) is List:
         return _run_sequence(call, layer.children)
     operation = OPERATIONS.get(f"nn.{layer.kind}")
     if operation is None:
-        return operations.opaque_call(call, firm=layer.kind.endswith("Loss"))
+        return unseen.opaque_call(call, firm=layer.kind.endswith("Loss"))
     attributes = layer.attributes
     if layer.kind.startswith("Dropout") and (attributes.get("p") == 0 or attributes.get("training") is False):
         return call.get(0, "input")
@@ -78,7 +80,7 @@ def run_layer(call: Call, layer: Instance) -> Value:
     if layer.derives_weight and type(weight) is Tensor:
         weight = operations.call_function(call.using(weight), "normalize")
     digest = 0
-    if call.run.plan.digests:
+    if call.walk.route.digests:
         digest = hash((digests.of_call("", call), digests.of(weight), digests.of(attributes.get("__settings__"))))
     write = None
     if attributes.get("inplace") is True and operation.flag is not None:
@@ -90,7 +92,7 @@ def run_layer(call: Call, layer: Instance) -> Value:
         operands[-1] = tensors_in(weight)
         if type(weight) is Tensor and type(attributes.get("max_norm")) in (int, float):
             _renormalise(call, weight)
-    nodes, bias = call.run.tape.nodes, attributes.get("bias")
+    nodes, bias = call.walk.tape.nodes, attributes.get("bias")
     count = len(nodes)
     result = operations.apply(call, operation, operands, write, digest)
     if len(nodes) > count:
@@ -111,6 +113,6 @@ def _run_sequence(call: Call, children: List) -> Value:
 
 def _renormalise(call: Call, weight: Tensor) -> None:
     """An embedding with `max_norm` rewrites its table at each lookup."""
-    write = Write(call.place, "embedding_renorm_", time=call.run.tape.tick())
-    call.run.tape.writes.append(write)
+    write = Write(call.place, "embedding_renorm_", time=call.walk.tape.tick())
+    call.walk.tape.writes.append(write)
     weight.variable.storage.writes += (write,)

@@ -2,9 +2,10 @@
 
 import ast
 
-from gradrepair.static._interpreter import calls, expressions, frames, layers, names, operations, tensors
+from gradrepair.static._interpreter import unseen
 from gradrepair.static._interpreter.graph import Tensor
-from gradrepair.static._interpreter.state import Call, Module
+from gradrepair.static._interpreter.python import functions, names
+from gradrepair.static._interpreter.state import Call
 from gradrepair.static._interpreter.values import (
     MISSING,
     Class,
@@ -14,6 +15,7 @@ from gradrepair.static._interpreter.values import (
     Function,
     Instance,
     List,
+    Module,
     Partial,
     Super,
     Unknown,
@@ -30,17 +32,14 @@ def ancestry(cls: Class) -> list[Class]:
         cls.ancestry = [cls]  # a class may be its own base in a half-written file
         found = [cls]
         for node in cls.node.bases:
-            base = expressions.evaluate(cls.frame, node.value if type(node) is ast.Subscript else node)
-            home, _, name = base.name.rpartition(".") if type(base) is External else ("", "", "")
+            base = cls.scope.evaluate(node.value if type(node) is ast.Subscript else node)
             if type(base) is Class:
                 inherited = ancestry(base)
                 found = [each for each in found if each is cls or each not in inherited] + inherited
                 cls.torch_base, cls.foreign = cls.torch_base or base.torch_base, cls.foreign or base.foreign
-            elif home.startswith("torch.nn") and layers.is_module_class(name):
-                cls.torch_base = name if cls.torch_base in ("", "Module") else cls.torch_base
-            elif name == "Function" and home.startswith("torch.autograd"):
-                cls.attributes["apply"] = Partial(External("torch.autograd.Function.apply"), [cls])
-            elif name not in _HARMLESS_BASES:
+            elif type(base) is not External or (
+                not cls.scope.inherit(cls, base) and base.name.rpartition(".")[2] not in _HARMLESS_BASES
+            ):
                 cls.foreign = True
         cls.ancestry = found[:32]
         if cls.foreign and not cls.torch_base:
@@ -55,10 +54,10 @@ def find_member(cls: Class, name: str, after: Class | None = None) -> Value:
         value = each.attributes.get(name, MISSING)
         if value is MISSING and (statement := _members(each).get(name)):
             if isinstance(statement, ast.FunctionDef):
-                value = Function(statement, each.frame, each)
+                value = Function(statement, each.scope, each)
             else:
                 each.attributes[name] = Unknown()
-                value = expressions.evaluate(each.frame, statement)
+                value = each.scope.evaluate(statement)
             each.attributes[name] = value
         if value is not MISSING:
             return value
@@ -66,30 +65,14 @@ def find_member(cls: Class, name: str, after: Class | None = None) -> Value:
 
 
 def is_named_tuple(cls: Class) -> bool:
-    return any(calls.last_name(base) == "NamedTuple" for base in cls.node.bases)
-
-
-def instantiate(call: Call, cls: Class) -> Instance:
-    constructor = find_member(cls, "__init__")
-    instance = Instance(cls, cls.torch_base)
-    if constructor is not MISSING:
-        calls.call_value(call.with_args([instance, *call.args]), constructor)
-    elif instance.kind:
-        layers.initialise(call, instance)
-    else:
-        bodies = (each.node.body for each in reversed(ancestry(cls)))
-        fields = [line.target for body in bodies for line in body if isinstance(line, ast.AnnAssign)]
-        known = [field.id for field in fields if isinstance(field, ast.Name)]
-        instance.attributes = {name: Unknown() for name in known if call.open}
-        instance.attributes |= dict(zip(known, call.args, strict=False)) | call.kwargs
-    return instance
+    return any(names.last_name(base) == "NamedTuple" for base in cls.node.bases)
 
 
 def bind(call: Call, member: Value, receiver: Value) -> Value:
     """A class's member, as read through an instance or the class."""
     if type(member) is not Function:
         return member
-    decorators = frames.decorators(member)
+    decorators = functions.decorators(member)
     if "staticmethod" in decorators:
         return member
     if "classmethod" in decorators:
@@ -97,7 +80,7 @@ def bind(call: Call, member: Value, receiver: Value) -> Value:
     if type(receiver) is Class:
         return member
     if "property" in decorators or "cached_property" in decorators:
-        return calls.call_value(call.using(receiver), member)
+        return functions.call_function(call.using(receiver), member)
     return Partial(member, [receiver])
 
 
@@ -118,15 +101,16 @@ def attribute(call: Call, value: Value, name: str) -> Value:
             found = _absent_attribute(value, name)
     elif kind is Unknown:
         if value.tensor and not (value.facts and name in value.facts):
-            found = tensors.attribute(call, value.tensor, name)
-            return operations.part_of(value) if found is MISSING else found
+            found = call.walk.library.attribute(call, value.tensor, name)
+            return unseen.part_of(value) if found is MISSING else found
         found = value.fact(name)
     elif kind is External:
         found = External(f"{value.name}.{name}") if len(value.name) < 200 else MISSING
     elif kind is Tensor:
-        found = value.requires_grad or MISSING if name == "requires_grad" else tensors.attribute(call, value, name)
+        is_flag = name == "requires_grad"
+        found = value.requires_grad or MISSING if is_flag else call.walk.library.attribute(call, value, name)
     elif kind is Module:
-        found = names.module_attribute(call.run, value, name)
+        found = names.module_attribute(call.walk, value, name)
     elif kind is Class:
         found = bind(call, find_member(value, name), value)
     elif kind is Super:
@@ -134,7 +118,7 @@ def attribute(call: Call, value: Value, name: str) -> Value:
     elif kind is tuple and len(value) == 2 and name in ("values", "indices"):
         found = value[name == "indices"]
     elif kind is Distribution:
-        found = operations.opaque_call(call.using(), value)
+        found = call.walk.library.attribute(call, value, name)
     return Unknown() if found is MISSING else found
 
 
@@ -148,10 +132,10 @@ def set_attribute(call: Call, target: Value, name: str, value: Value) -> None:
         if name == "inplace" and kind is Instance:
             target.flag_place = call.place
     elif kind is Tensor:
-        tensors.set_attribute(target, name, value)
+        call.walk.library.set_attribute(target, name, value)
     elif kind is Unknown and name in ("requires_grad", "data", "grad"):
         if target.tensor:
-            tensors.set_attribute(target.tensor, name, value)
+            call.walk.library.set_attribute(target.tensor, name, value)
     elif kind is Unknown:
         target.facts = {**(target.facts or {}), name: value}
     elif kind is Module:
@@ -191,7 +175,7 @@ def _members(cls: Class) -> dict[str, ast.FunctionDef | ast.expr]:
         members = vars(cls.node)["_members"] = {}
         for statement in cls.node.body:
             if isinstance(statement, ast.FunctionDef):
-                if not any(calls.last_name(each) in ("setter", "deleter") for each in statement.decorator_list):
+                if not any(names.last_name(each) in ("setter", "deleter") for each in statement.decorator_list):
                     members[statement.name] = statement
             elif isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
                 for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:

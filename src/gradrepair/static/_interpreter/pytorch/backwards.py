@@ -1,0 +1,41 @@
+"""`backward` and `torch.autograd.grad`."""
+
+from gradrepair.model import EventKind
+from gradrepair.static._interpreter import digests
+from gradrepair.static._interpreter.graph import Node, Step, Tensor
+from gradrepair.static._interpreter.pytorch import operations
+from gradrepair.static._interpreter.state import Call
+from gradrepair.static._interpreter.values import List, Unknown, Value, tensors_in
+
+
+def backward(call: Call) -> None:
+    """`torch.autograd.backward`, or the method with its receiver first."""
+    inputs = call.get(4, "inputs") if not call.open else Unknown()
+    _differentiate(call, call.get(0, "tensors"), inputs, retain_at=2, accumulates=True)
+
+
+def grad(call: Call) -> Value:
+    inputs = call.get(1, "inputs")
+    _differentiate(call, call.get(0, "outputs"), inputs, retain_at=3, accumulates=False)
+    gradient = operations.new_tensor(call.walk)
+    if call.get(4, "create_graph") is True:
+        # Which of the forward's nodes a second derivative crosses depends on their formulas, so it is given none.
+        gradient.variable.node = Node("grad", call.place, call.walk.tape.tick(), [], holds=False)
+    return (gradient,) if type(inputs) is Tensor else List([Unknown()], exact=False)
+
+
+def assume_backward(call: Call, value: Value) -> None:
+    """Differentiate what a module returned, as its trainer would."""
+    digests.observe(call.walk, value)
+    step = Step(EventKind.BACKWARD, call.place, 0, [], retains=True, assumed=True)
+    call.walk.spend(call.walk.tape.backward(tensors_in(value), step, None, accumulates=False) // 4)
+
+
+def _differentiate(call: Call, roots: Value, inputs: Value, *, retain_at: int, accumulates: bool) -> None:
+    digests.observe(call.walk, roots)
+    retain = call.get(retain_at, "retain_graph")
+    retain = call.get(retain_at + 1, "create_graph") if retain is None else retain
+    # What may be true counts as true: a graph that is wrongly taken for freed would be a false finding.
+    step = Step(EventKind.BACKWARD, call.place, 0, [], retains=retain is not None and retain is not False)
+    only = None if inputs is None else tensors_in(inputs)
+    call.walk.spend(call.walk.tape.backward(tensors_in(roots), step, only, accumulates=accumulates) // 4)

@@ -1,0 +1,33 @@
+"""The optimizers of `torch.optim`, and their look-alikes."""
+
+from gradrepair.static._interpreter.graph import Write
+from gradrepair.static._interpreter.python import calls
+from gradrepair.static._interpreter.state import Call
+from gradrepair.static._interpreter.values import Optimizer, Unknown, Value, tensors_in
+
+
+def new_optimizer(call: Call) -> Optimizer:
+    leaves = [tensor.variable for tensor in tensors_in(call.get(0, "params"), depth=4)]
+    call.walk.optimizers += 1
+    call.walk.optimized.update(leaves)
+    return Optimizer(list(dict.fromkeys(leaves)), call.walk.optimizers - 1, call.kwargs.get("fused") is True)
+
+
+def call_method(call: Call, optimizer: Optimizer, name: str) -> Value:
+    tape = call.walk.tape
+    call.walk.spend(len(optimizer.leaves) // 16)
+    if name == "zero_grad":
+        tape.zero(optimizer.leaves, call.place, optimizer.number, to_none=call.get(0, "set_to_none", True) is not False)
+    elif name == "step":
+        if (closure := call.get(0, "closure")) is not None:
+            enabled, tape.grad_enabled = tape.grad_enabled, True
+            calls.call_value(call.using(), closure)
+            tape.grad_enabled = enabled
+        leaves = [leaf for leaf in optimizer.leaves if leaf.has_grad]
+        tape.update(leaves, Write(call.place, "step", silent=optimizer.fused), optimizer.number)
+        if call.walk.route.digests:
+            for leaf in leaves:
+                leaf.storage.content = hash((leaf.storage.content, len(call.walk.observed)))
+    elif name == "add_param_group":
+        optimizer.leaves = optimizer.leaves + [tensor.variable for tensor in tensors_in(call.get(0, "param_group"))]
+    return Unknown()

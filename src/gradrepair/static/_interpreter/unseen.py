@@ -1,0 +1,27 @@
+"""What comes out of code that is not at hand."""
+
+from gradrepair.static._interpreter import digests
+from gradrepair.static._interpreter.graph import result_of
+from gradrepair.static._interpreter.state import Call
+from gradrepair.static._interpreter.values import Unknown, Value, tensors_in
+
+
+def opaque_call(call: Call, receiver: Value = None, *, firm: bool = False) -> Unknown:
+    """A call of code that is not at hand. Its result may depend on its arguments; if `firm`, it does."""
+    result = Unknown()
+    inputs = tensors_in((receiver, *call.args, *call.kwargs.values()))
+    if not inputs:
+        return result
+    digests.observe(call.walk, inputs)
+    if node := call.walk.tape.record("", call.place, inputs, holds=False):
+        node.opaque = not firm
+        result.tensor = result_of(node, digests.of(tuple(inputs)) if call.walk.route.digests else 0)
+    return result
+
+
+def part_of(whole: Unknown) -> Unknown:
+    """An item or attribute of an unknown object, with the same history."""
+    part = Unknown()
+    if whole.tensor and whole.tensor.variable.node:
+        part.tensor = result_of(whole.tensor.variable.node, whole.tensor.variable.storage.content)
+    return part
