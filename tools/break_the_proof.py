@@ -7,10 +7,11 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[1]
 
-# (test in tests/verify/test_rules.py, file, text, what breaks it)
+# (part of a test's name in tests/verify/test_rules.py or a path under tests/, file, text, what breaks it)
 BREAKS = [
     ("fault_must_be_gone", "verify/proof.py", "next(map(soundness.remaining, diagnosis.faults(edited)), None)", "None"),
     ("swallowing", "probe/observe/saves.py", "self.changes.append(change)", "pass"),
@@ -61,19 +62,35 @@ def is_caught(test: str, file: str, text: str, broken: str) -> bool:
         if text not in source:
             raise SystemExit(f"{file} no longer holds: {text}")
         path.write_text(source.replace(text, broken))
-        command = [sys.executable, "-m", "pytest", "-q", "tests/verify/test_rules.py", "-k", test]
-        done = subprocess.run(command, cwd=ROOT, env={**os.environ, "PYTHONPATH": scratch}, capture_output=True)
-    return done.returncode == 1 and b"assert" in done.stdout
+        compile(path.read_text(), path, "exec")  # a break that is no Python would fail every test
+        report = Path(scratch, "report.xml")
+        command = [sys.executable, "-m", "pytest", f"--junitxml={report}", *_selection(test)]
+        subprocess.run(command, cwd=ROOT, env={**os.environ, "PYTHONPATH": scratch}, capture_output=True)
+        cases = list(ElementTree.parse(report).iter("testcase"))
+    if not cases:
+        raise SystemExit(f"no test matches {test}")
+    return any(_is_failed_check(failure.get("message", "")) for case in cases for failure in case.iter("failure"))
 
 
-def main() -> int:
+def _selection(test: str) -> list[str]:
+    return [test] if test.startswith("tests/") else ["tests/verify/test_rules.py", "-k", test]
+
+
+def _is_failed_check(message: str) -> bool:
+    """True if a test's own check failed. A crash in the broken source, or in a fixture, shows nothing."""
+    return message.startswith(("assert ", "AssertionError", "Failed: DID NOT RAISE"))
+
+
+def main(wanted: list[str]) -> int:
+    """`wanted` narrows the breaks to those whose test or file holds one of these words."""
+    breaks = [entry for entry in BREAKS if not wanted or any(word in entry[0] + entry[1] for word in wanted)]
     with ThreadPoolExecutor(2) as pool:
-        caught = list(pool.map(lambda each: is_caught(*each), BREAKS))
-    for (test, file, _, _), went_red in zip(BREAKS, caught, strict=True):
-        print(f"{'caught' if went_red else 'MISSED':8}{test:26}{file}")
-    print(f"{sum(caught)} of {len(BREAKS)} broken rules were caught")
-    return 0 if all(caught) else 1
+        caught = list(pool.map(lambda entry: is_caught(*entry), breaks))
+    for (test, file, _, _), went_red in zip(breaks, caught, strict=True):
+        print(f"{'caught' if went_red else 'MISSED':8}{test:25} {file}")
+    print(f"{sum(caught)} of {len(breaks)} broken rules were caught")
+    return 0 if caught and all(caught) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))
