@@ -31,6 +31,15 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("gpu")]
 
 
+@pytest.fixture(autouse=True)
+def no_transform_crashes(caplog):
+    """To a user a transform's crash is only a warning, so a test that expects no repair would pass on one."""
+    yield
+    logged = caplog.get_records("setup") + caplog.get_records("call")
+    crashes = [record for record in logged if record.name == "gradrepair.transform" and record.levelname == "WARNING"]
+    assert [record.getMessage() for record in crashes] == []
+
+
 @pytest.fixture(scope="session")
 def device(pytestconfig):
     """For the tests marked gpu: "cuda", or "cpu" in a rehearsal."""

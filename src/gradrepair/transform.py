@@ -13,7 +13,7 @@ import pkgutil
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
 
 from gradrepair.model import Candidate, Fault, GradrepairError, Reading
@@ -33,15 +33,24 @@ class Transform:
 
 @cache
 def installed() -> tuple[Transform, ...]:
-    found = {}
+    """Every transform, in order of name. Raises if there is none, or if two have the same name."""
+    modules: dict[str, ModuleType] = {}
     for entry in entry_points(group="gradrepair.transforms"):
-        try:
-            for module in _modules(entry.load()):
-                name = module.__name__.rpartition(".")[2].replace("_", "-")
-                found[name] = Transform(name, inspect.getdoc(module) or "", module.propose)
-        except Exception as error:
-            _log.warning("the transforms in %s could not be loaded: %r", entry.value, error)
-    return tuple(found[name] for name in sorted(found))
+        for module in _load(entry):
+            name = module.__name__.rpartition(".")[2].replace("_", "-")
+            if modules.setdefault(name, module) is not module:
+                raise GradrepairError(
+                    f"two transforms are named {name}: {modules[name].__name__} and {module.__name__}",
+                    hint="rename the plug-in's file, or uninstall the plug-in",
+                )
+    if not modules:
+        raise GradrepairError(
+            "no transform is installed, so nothing can be repaired",
+            hint="install gradrepair with pip; putting its folders on PYTHONPATH is not enough",
+        )
+    return tuple(
+        Transform(name, inspect.getdoc(module) or "", module.propose) for name, module in sorted(modules.items())
+    )
 
 
 def check_names(names: Iterable[str]) -> None:
@@ -66,6 +75,17 @@ def propose(fault: Fault, workspace: Workspace, only: Collection[str] = ()) -> l
     for _, candidate in sorted(ranked, key=lambda pair: pair[0]):
         distinct.setdefault((frozenset(candidate.edits), candidate.reading), candidate)
     return list(distinct.values())
+
+
+def _load(entry: EntryPoint) -> list[ModuleType]:
+    """The transforms that an entry point names. A broken plug-in is left out, but the built-in ones must load."""
+    try:
+        return list(_modules(entry.load()))
+    except Exception as error:
+        if entry.module == "gradrepair_transforms":
+            raise
+        _log.warning("the transforms in %s could not be loaded: %r", entry.value, error)
+        return []
 
 
 def _modules(module: ModuleType) -> Iterator[ModuleType]:
