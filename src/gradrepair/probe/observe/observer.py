@@ -81,10 +81,10 @@ class Observer:
         context.lines.install()
 
     def _watch_functions(self) -> None:
-        apply = vars(torch.autograd.Function)["apply"].__func__
+        apply = vars(torch.autograd.Function)["apply"]  # a class method, written in Python or in C
 
         def watched_apply(kind: type, /, *args: Any, **kwargs: Any) -> Any:
-            result = apply(kind, *args, **kwargs)
+            result = apply.__get__(None, kind)(*args, **kwargs)
             if kind.__module__.startswith("torch."):
                 return result
             outputs = result if isinstance(result, tuple) else (result,)
