@@ -1,6 +1,7 @@
 """`%gradrepair`, for notebooks that are not files: repairs the cells run so far, in a child process."""
 
 import argparse
+import gc
 import json
 import re
 import subprocess
@@ -16,6 +17,10 @@ from gradrepair.report._text import notes_on, screen
 __all__ = ["register"]
 
 _NOTEBOOK = "session.ipynb"
+_RESTART = (
+    "this kernel still holds the memory of your own run. Restart it, run the cells again with a smaller batch, and "
+    "then %gradrepair"
+)
 
 
 def register(shell: Any) -> None:
@@ -31,6 +36,7 @@ def register(shell: Any) -> None:
         if ranges and not any(text for _, text in request["cells"]):
             print(f"error: no cell has the execution count {ranges}")
             return
+        _free_gpu_cache()
         child = subprocess.run(
             [sys.executable, "-P", "-m", __name__],
             input=json.dumps(request),
@@ -44,6 +50,14 @@ def register(shell: Any) -> None:
             shell.set_next_input(text)
 
     shell.register_magic_function(gradrepair)
+
+
+def _free_gpu_cache() -> None:
+    """Hand back the GPU memory that the kernel has reserved and no longer uses. The child builds a second model."""
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -104,7 +118,14 @@ def _repair(cells: Sequence[tuple[int, str]], chosen: Mapping[str, Any]) -> tupl
     )
     target = replace(settings.target([_NOTEBOOK], here), python=sys.executable)
     with Launcher(target, options, unsaved=True) as launcher:
-        result = repair(target, options, workspace=Workspace(target.root, {path: content}), launcher=launcher)
+        try:
+            result = repair(target, options, workspace=Workspace(target.root, {path: content}), launcher=launcher)
+        except GradrepairError as error:
+            if launcher.ran_out_of_memory:
+                error.add_note(_RESTART)
+            raise
+    if launcher.ran_out_of_memory:
+        result = replace(result, notes=(*result.notes, _RESTART))
     changed = result.workspace.changed()
     parts = [apply_report(result).plain, display_diff(result.workspace).rstrip()]
     if not result.proven:

@@ -131,7 +131,7 @@ class Search:
         """The verdict on one edit, and whether it removes the fault without uncovering another."""
         diagnosis = self.diagnosis
         if failure := soundness.failure(diagnosis.run(before), diagnosis.run(after)):
-            return Verdict("wrong", failure), False
+            return failure, False
         earlier, later = diagnosis.faults(before), diagnosis.faults(after)
         left = [each for each in later if each.key == seen.key]
         if sum(each.weight for each in left) >= sum(each.weight for each in earlier if each.key == seen.key):

@@ -13,7 +13,15 @@ from typing import Any, Self
 from gradrepair.model import GradrepairError, Options, Target
 from gradrepair.run import _cells, _command, _environment, _packages
 from gradrepair.run._causes import likely_causes, sandbox_notes
-from gradrepair.run._outcome import Outcome, Reports, last_place, name_failure, without_our_frames
+from gradrepair.run._outcome import (
+    SMALLER_BATCH,
+    Outcome,
+    Reports,
+    last_place,
+    name_failure,
+    ran_out_of_memory,
+    without_our_frames,
+)
 from gradrepair.run._servers import Servers, remove
 from gradrepair.run._start import Start
 from gradrepair.run._watch import Listeners, Watch, read_count
@@ -44,6 +52,7 @@ class Launcher:
         self._start: Start | None = None
         self._fatal_cell: tuple[int, str] | None = None
         self._remarks: tuple[str, ...] = ()  # on the first run, which is the one that a failure is about
+        self.ran_out_of_memory = False  # in any run so far
         if Start().warm:
             self._servers.warm()
 
@@ -207,6 +216,10 @@ class Launcher:
             except ValueError:
                 failure = failure or "a process of the program was killed while it wrote its trace"
         notes = [*reports.get("note", ()), *sandbox_notes(sandbox, asked=bool(self._sandbox))]
+        out_of_memory = "memory" in ending or ran_out_of_memory(status, watch.output)
+        if out_of_memory:
+            self.ran_out_of_memory = True
+            notes.append(SMALLER_BATCH)
         return Outcome(
             status=status,
             halted=halted,
@@ -217,6 +230,7 @@ class Launcher:
             notes=tuple(dict.fromkeys(notes)),
             seconds=0.0 if watch.started is None else time.monotonic() - watch.started,
             way_back=way_back or 0,
+            out_of_memory=out_of_memory,
         )
 
 

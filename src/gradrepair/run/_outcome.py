@@ -16,7 +16,20 @@ STACK_HEADING = "(most recent call first)"  # as `faulthandler` writes it
 _OUR_FRAMES = re.compile(
     rf'(  File "{re.escape(str(SITE.parent))}/(?:_site|launch|warm)/.+", line \d+ in .*\n)+(  File "<string>".*\n)?'
 )
-_MEMORY_ERRORS = ("MemoryError", "DefaultCPUAllocator: ", "CUDA out of memory")
+SMALLER_BATCH = "a trial run needs more memory than the program alone: try again with a smaller batch"
+# The line that names an uncaught exception of Python, NCCL or C++, or on which torchrun reports a killed worker.
+_RAISED = re.compile(
+    r"^(?:\[rank\d+\]: ?)?(?:[\w.]*(?:Error|Exception)\b|Cuda failure |  what\(\): |\s*traceback : Signal ).*",
+    re.MULTILINE,
+)
+_NO_MEMORY = re.compile(
+    r"MemoryError(?!: Parser)"  # Python's, NumPy's and torch.OutOfMemoryError
+    r"|out of (?:\w+ )?memory"  # CUDA's allocator, runtime and driver, NCCL, HIP, XPU and MPS
+    r"|DefaultCPUAllocator: |Cannot allocate memory|std::bad_alloc"
+    r"|_STATUS_ALLOC_FAILED|_ALLOCATION_FAILED|CUFFT_ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
+    r"|Invalid buffer size: [\d.]+ Gi?B"  # MPS
+    r"|SIGKILL|killed by signal: Killed"
+)
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 
 
@@ -31,6 +44,14 @@ class Outcome:
     notes: tuple[str, ...]
     seconds: float
     way_back: int = 0  # if it timed out after a fault: how many backwards a run can safely be given
+    out_of_memory: bool = False  # that is the failure, and it says nothing about the program's edits
+
+
+def ran_out_of_memory(status: int | None, output: str) -> bool:
+    """Whether a process of a run that ended by itself was refused memory, or was killed as the kernel kills for it."""
+    if not status:
+        return False
+    return _fatal_signal(status) == signal.SIGKILL or any(map(_NO_MEMORY.search, _RAISED.findall(output)))
 
 
 def name_failure(status: int | None, reports: Reports, output: str, *, abandoned: bool) -> str:
@@ -40,15 +61,15 @@ def name_failure(status: int | None, reports: Reports, output: str, *, abandoned
     if status != 0 and "input" in reports:
         prompt = reports["input"][0]
         return "the program waits for input" + (f" ({prompt!r})" if prompt else "") + ", and a trial run has none"
-    if status is not None and (number := _fatal_signal(status)):
-        if number == signal.SIGKILL:
-            return "the program was killed (SIGKILL), most likely for running out of memory"
+    number = _fatal_signal(status or 0)
+    if number == signal.SIGKILL:
+        return "the program was killed (SIGKILL), most likely for running out of memory"
+    if ran_out_of_memory(status, output):
+        return "the program ran out of memory"
+    if number:
         return f"the program crashed: {signal.strsignal(number)} ({_signal_name(number)})"
-    if status != 0:
-        if "Fatal Python error: " in output:  # a worker, whose launcher then ended in an orderly way
-            return "the program crashed: " + output.partition("Fatal Python error: ")[2].partition("\n")[0]
-        if any(error in line for line in output.splitlines()[-3:] for error in _MEMORY_ERRORS):
-            return "the program ran out of memory"
+    if status != 0 and "Fatal Python error: " in output:  # a worker, whose launcher then ended in an orderly way
+        return "the program crashed: " + output.partition("Fatal Python error: ")[2].partition("\n")[0]
     if status == 0 and abandoned:
         return "the command ended while its background job still ran; leave out the `&`, or end the script with `wait`"
     if _ran_unwatched(status, reports, output):

@@ -18,13 +18,21 @@ def compare(
     """Judge a run against that of `source` under `setup`; with `before`, only the updates before that backward."""
     reference = runs.get(source, setup)
     verdict = Verdict("proven", device=candidate.device, iterations=reference.iterations, finished=reference.finished)
+    consulted = [reference, candidate]
+
+    def rejected(wrong: Verdict) -> Verdict:
+        """A run that memory cut short differs from any other, and shows too little of the noise."""
+        short = next((run for run in consulted if run.out_of_memory), None)
+        return wrong if short is None else replace(verdict, outcome="undecided", reason=short.error)
+
     if len(reference.traces) != len(candidate.traces):
         reason = f"{len(candidate.traces)} processes train, not {len(reference.traces)}"
-        return replace(verdict, outcome="wrong", reason=reason)
+        return rejected(replace(verdict, outcome="wrong", reason=reason))
 
     def variant(index: int, **changes: int) -> Callable[[], Trace | None]:
         def trace() -> Trace | None:
-            traces = runs.get(source, replace(setup, **changes)).traces  # type: ignore[arg-type]
+            consulted.append(runs.get(source, replace(setup, **changes)))  # type: ignore[arg-type]
+            traces = consulted[-1].traces
             return traces[index] if len(traces) == len(reference.traces) else None
 
         return trace
@@ -44,7 +52,7 @@ def compare(
             effect = effect_difference(wanted, found, again, same_work=same_work)
             difference = None if effect is None else Difference(effect)
         if difference is not None:
-            return _wrong(verdict, difference, wanted)
+            return rejected(_wrong(verdict, difference, wanted))
         if _is_blurred(wanted, agreement):
             reason = "rounding or the program's own randomness moves its gradients too much to tell"
             return replace(verdict, outcome="undecided", reason=reason)

@@ -62,14 +62,14 @@ def judge_edit(
     """Whether `after` trains as `before` does under these readings. Faults that are left in it are bridged."""
     runs = diagnosis.runs
     reference, run = diagnosis.run(before), diagnosis.run(after)
-    flaw = (
-        soundness.failure(reference, run) or soundness.cover_up(reference, run) or soundness.stored_graph(run, mended)
-    )
+    if failure := soundness.failure(reference, run):
+        return replace(failure, readings=readings, device=run.device, iterations=run.iterations)
+    flaw = soundness.cover_up(reference, run) or soundness.stored_graph(run, mended)
     if flaw is not None:
         return Verdict("wrong", flaw, readings, run.device, run.iterations)
     setup = diagnosis.setup(before, readings)
     if failure := soundness.failure(reference, runs.get(before, setup)):
-        return Verdict("undecided", f"there is no reference: {failure}", readings, run.device)
+        return Verdict("undecided", f"there is no reference: {failure.reason}", readings, run.device)
     verdict = compare(runs, before, setup, runs.get(after, diagnosis.setup(after, readings)))
     if verdict.proven and setup.frozen:
         verdict = _check_beyond_frozen(diagnosis, before, after, mended) or verdict

@@ -178,4 +178,4 @@ def _read(outcome: Outcome) -> Run:
     if not error_text and outcome.status and not outcome.halted:
         raised = _RAISED.findall(outcome.output)
         error_text = raised[-1] if raised else f"exit status {outcome.status}"
-    return Run(tuple(traces), error_text, outcome.output, outcome.seconds, outcome.way_back)
+    return Run(tuple(traces), error_text, outcome.output, outcome.seconds, outcome.way_back, outcome.out_of_memory)

@@ -4,18 +4,25 @@ import os
 import re
 from collections.abc import Iterable
 
+from gradrepair.model import Verdict
 from gradrepair.verify.observed import Observed
 from gradrepair.verify.trace import Run
 
 _ABOUT_AUTOGRAD = re.compile(r"in-?place|second time|graph interior|requires? grad|grad_fn", re.IGNORECASE)
 
 
-def failure(reference: Run, edited: Run) -> str | None:
-    """An edit need not mend an error that the reference dies of too, unless that is autograd's."""
+def failure(reference: Run, edited: Run) -> Verdict | None:
+    """The verdict on a run that failed. An edit need not mend an error of the reference, unless that is autograd's."""
     alike = re.sub(r"\d", "", edited.error) == re.sub(r"\d", "", reference.error)
+    if edited.out_of_memory and not (alike and edited.traces and _backwards(edited) >= _backwards(reference)):
+        return Verdict("undecided", edited.error)
     if edited.error and (not alike or _ABOUT_AUTOGRAD.search(edited.error)):
-        return f"the program then fails: {edited.error.splitlines()[0][:200]}"
-    return None if edited.traces else "the program then runs no backward"
+        return Verdict("wrong", f"the program then fails: {edited.error.splitlines()[0][:200]}")
+    return None if edited.traces else Verdict("wrong", "the program then runs no backward")
+
+
+def _backwards(run: Run) -> int:
+    return sum(trace.backwards for trace in run.traces)
 
 
 def cover_up(reference: Run, edited: Run) -> str | None:

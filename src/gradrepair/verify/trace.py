@@ -102,6 +102,7 @@ class Run:
     output: str
     seconds: float
     way_back: int = 0  # see `Outcome`
+    out_of_memory: bool = False
 
     @property
     def finished(self) -> bool:
