@@ -25,6 +25,21 @@ def dotted(node: ast.AST) -> str | None:
     return None
 
 
+def same(one: ast.AST, other: ast.AST) -> bool:
+    """Whether the two are the same code, whatever their layout."""
+    return ast.unparse(one) == ast.unparse(other)
+
+
+def integer(node: ast.AST | None) -> int | None:
+    """The value of a whole number that is spelled out."""
+    match node:
+        case ast.Constant(value=int(value)) if not isinstance(value, bool):
+            return value
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(value))):
+            return -value
+    return None
+
+
 def container(node: ast.AST) -> str | None:
     """The path that a target lies in: `a.b` for `a.b[i].c`."""
     while not dotted(node) and isinstance(node, ast.Attribute | ast.Subscript):

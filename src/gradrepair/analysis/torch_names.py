@@ -43,3 +43,22 @@ VIEW_ATTRIBUTES = _names("H T data imag mH mT real")
 
 IN_PLACE_RESHAPES = _names("squeeze_ swapaxes_ swapdims_ t_ transpose_ unsqueeze_")
 """These change one tensor's shape and no value, so no other view sees them."""
+
+
+# Writes
+
+# Where PyTorch takes `inplace` by position.
+FLAG_POSITIONS = {
+    name: position
+    for position, names in enumerate(
+        [
+            "Hardsigmoid Hardswish Mish ReLU ReLU6 SELU SiLU",
+            "AlphaDropout CELU Dropout Dropout1d Dropout2d Dropout3d ELU FeatureAlphaDropout LeakyReLU "
+            "hardsigmoid hardswish mish relu relu6 selu silu",
+            "Hardtanh RReLU Threshold celu elu leaky_relu",
+            "alpha_dropout dropout dropout1d dropout2d dropout3d feature_alpha_dropout hardtanh threshold",
+            "rrelu",
+        ]
+    )
+    for name in names.split()
+}

@@ -25,10 +25,6 @@ OPERATORS: dict[type[ast.operator], str] = {
 }
 
 
-def same(one: ast.AST, other: ast.AST) -> bool:
-    return ast.unparse(one) == ast.unparse(other)
-
-
 def receiver(unit: Unit, node: ast.expr) -> str:
     """The expression, such that `.method()` can follow it."""
     return unit.source(node) if binding(node) >= ATOM else f"({unit.source(node)})"
@@ -60,12 +56,3 @@ def brief(node: ast.AST) -> str:
     ends = [word.end() for word in re.finditer(r"\w+", text)]
     end = max((each for each in ends if each <= _LONGEST_BRIEF - len(" ...")), default=ends[0] if ends else 0)
     return f"{text[:end]} ..."
-
-
-def integer(node: ast.AST | None) -> int | None:
-    match node:
-        case ast.Constant(value=int(value)) if not isinstance(value, bool):
-            return value
-        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(value))):
-            return -value
-    return None

@@ -14,14 +14,13 @@ import ast
 import keyword
 from collections.abc import Collection, Iterator, Sequence
 
-from gradrepair.analysis.access import Function, callee, container, dotted, local_names, reads
+from gradrepair.analysis.access import Function, callee, container, dotted, local_names, reads, same
 from gradrepair.analysis.blocks import block_of, enclosing, text_of
 from gradrepair.analysis.mentions import project_units
 from gradrepair.analysis.timeline import Timeline
 from gradrepair.analysis.torch_names import is_draw
 from gradrepair.model import Candidate, Fault, Reading
 from gradrepair.source import Rewrite, Unit, Workspace
-from gradrepair_transforms._helpers.code import same
 from gradrepair_transforms._helpers.order.caches import Cache, Target, cache_around, emptying, mentions_of
 from gradrepair_transforms._helpers.order.removing import remove_all
 from gradrepair_transforms._helpers.order.rewrites import Rewrites, listed

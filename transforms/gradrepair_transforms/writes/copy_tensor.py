@@ -16,14 +16,14 @@ from dataclasses import replace
 from itertools import chain, islice
 
 from gradrepair.analysis.access import container, dotted
+from gradrepair.analysis.values import assignments, counters, value_given
 from gradrepair.analysis.views import base, is_part
+from gradrepair.analysis.writes import Write, find_writes, frames, stack_or_site
 from gradrepair.model import Candidate, Edit, Fault, FaultKind
 from gradrepair.source import Workspace
 from gradrepair_transforms._helpers.writes.alias_readers import others_rely_on
 from gradrepair_transforms._helpers.writes.copy_saved import copies_at_save, guesses_at_save
 from gradrepair_transforms._helpers.writes.copy_written import copies_at_definition, copies_before_write
-from gradrepair_transforms._helpers.writes.values import assignments, counters, value_given
-from gradrepair_transforms._helpers.writes.write import Write, find_writes, frames, stack_or_site
 
 _MOST = 6  # each candidate costs a run
 _SAVED_KINDS = frozenset({FaultKind.OVERWRITTEN, FaultKind.INPLACE_MODULE, FaultKind.STEP_BEFORE_BACKWARD})

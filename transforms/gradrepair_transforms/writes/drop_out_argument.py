@@ -8,11 +8,11 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
+from gradrepair.analysis.writes import find_writes
 from gradrepair.model import Candidate, Fault
 from gradrepair.source import Rewrite, Workspace
 from gradrepair_transforms._helpers.code import brief
 from gradrepair_transforms._helpers.writes.rebind import out_of_place
-from gradrepair_transforms._helpers.writes.write import find_writes
 
 
 def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:

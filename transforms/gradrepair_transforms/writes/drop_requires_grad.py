@@ -9,13 +9,13 @@ import ast
 from collections.abc import Iterator
 
 from gradrepair.analysis.access import Function, callee, dotted
+from gradrepair.analysis.filling import find_filling
+from gradrepair.analysis.values import argument_for, assignments, is_parameter, value_given
 from gradrepair.analysis.views import base
+from gradrepair.analysis.writes import Frame, find_writes, is_off
 from gradrepair.model import Candidate, Fault, FaultKind, Idiom
 from gradrepair.source import Rewrite, Workspace
 from gradrepair_transforms._helpers.code import brief
-from gradrepair_transforms._helpers.writes.filling import find_filling
-from gradrepair_transforms._helpers.writes.values import argument_for, assignments, is_parameter, value_given
-from gradrepair_transforms._helpers.writes.write import Frame, find_writes, is_off
 
 
 def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:

@@ -13,12 +13,12 @@ from collections.abc import Iterator
 from itertools import islice
 
 from gradrepair.analysis.access import callee, dotted
+from gradrepair.analysis.writes import Write, find_writes, flag_of, frames
 from gradrepair.model import Candidate, Fault, FaultKind, Idiom
 from gradrepair.source import Rewrite, Workspace
 from gradrepair_transforms._helpers.writes.alias_readers import can_rebind, is_read_again, others_rely_on
-from gradrepair_transforms._helpers.writes.flags import Switch, flag_of, switch_off, switches
+from gradrepair_transforms._helpers.writes.flags import Switch, switch_off, switches
 from gradrepair_transforms._helpers.writes.rebind import bind_result, is_statement, out_of_place
-from gradrepair_transforms._helpers.writes.write import Write, find_writes, frames
 
 
 def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:

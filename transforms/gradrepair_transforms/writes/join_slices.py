@@ -9,16 +9,16 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gradrepair.analysis.access import dotted
+from gradrepair.analysis.access import dotted, integer, same
+from gradrepair.analysis.filling import find_filling
+from gradrepair.analysis.indexing import Indexing, assigned_through, is_number
+from gradrepair.analysis.values import counters, sole_value
+from gradrepair.analysis.writes import Write, find_writes, run_from
 from gradrepair.model import Candidate, Fault, FaultKind, Idiom
 from gradrepair.source import Rewrite, Workspace
-from gradrepair_transforms._helpers.code import brief, integer, new_value, receiver, same
+from gradrepair_transforms._helpers.code import brief, new_value, receiver
 from gradrepair_transforms._helpers.writes.alias_readers import can_rebind, others_rely_on
-from gradrepair_transforms._helpers.writes.filling import find_filling
-from gradrepair_transforms._helpers.writes.indexing import Indexing, assigned_through, is_number
 from gradrepair_transforms._helpers.writes.merging import merge
-from gradrepair_transforms._helpers.writes.values import counters, sole_value
-from gradrepair_transforms._helpers.writes.write import Write, find_writes, run_from
 
 
 @dataclass(frozen=True)

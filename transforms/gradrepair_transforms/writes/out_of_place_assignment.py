@@ -10,14 +10,14 @@ import ast
 from collections.abc import Iterator
 
 from gradrepair.analysis.access import dotted
+from gradrepair.analysis.indexing import is_number, is_whole
+from gradrepair.analysis.values import sole_value
 from gradrepair.analysis.views import base
+from gradrepair.analysis.writes import find_writes
 from gradrepair.model import Candidate, Fault
 from gradrepair.source import Rewrite, Workspace
 from gradrepair_transforms._helpers.code import brief
 from gradrepair_transforms._helpers.writes.alias_readers import can_rebind, idiom_of
-from gradrepair_transforms._helpers.writes.indexing import is_number, is_whole
-from gradrepair_transforms._helpers.writes.values import sole_value
-from gradrepair_transforms._helpers.writes.write import find_writes
 
 
 def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:

@@ -13,12 +13,12 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from gradrepair.analysis.access import callee
+from gradrepair.analysis.writes import find_writes
 from gradrepair.model import Candidate, Fault
 from gradrepair.source import Rewrite, Workspace
 from gradrepair_transforms._helpers.writes.consecutive_writes import whole_run
 from gradrepair_transforms._helpers.writes.rebind import in_place_chain, out_of_place
 from gradrepair_transforms._helpers.writes.underscore import call_twin, has_twin
-from gradrepair_transforms._helpers.writes.write import find_writes
 
 
 def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:

@@ -10,12 +10,12 @@ If a caller or another variable relies on seeing the write, a copy that keeps th
 import ast
 from collections.abc import Iterator
 
+from gradrepair.analysis.writes import find_writes
 from gradrepair.model import Candidate, Fault
 from gradrepair.source import Rewrite, Workspace
 from gradrepair_transforms._helpers.code import OPERATORS, brief
 from gradrepair_transforms._helpers.writes.alias_readers import can_rebind, idiom_of
 from gradrepair_transforms._helpers.writes.consecutive_writes import spell_out, whole_run
-from gradrepair_transforms._helpers.writes.write import find_writes
 
 
 def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:

@@ -13,13 +13,13 @@ import ast
 from collections.abc import Iterator
 
 from gradrepair.analysis.access import callee
+from gradrepair.analysis.indexing import Indexing, assigned_through
+from gradrepair.analysis.writes import Write, find_writes
 from gradrepair.model import Candidate, Fault, FaultKind, Idiom
 from gradrepair.source import Rewrite, Workspace
 from gradrepair_transforms._helpers.code import brief, new_value, receiver
 from gradrepair_transforms._helpers.writes.alias_readers import can_rebind, others_rely_on
-from gradrepair_transforms._helpers.writes.indexing import Indexing, assigned_through
 from gradrepair_transforms._helpers.writes.masks import is_mask, is_scalar, may_be_tensor, unmasked
-from gradrepair_transforms._helpers.writes.write import Write, find_writes
 
 _Statement = ast.Assign | ast.AugAssign
 

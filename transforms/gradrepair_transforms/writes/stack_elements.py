@@ -11,13 +11,13 @@ from collections.abc import Iterator
 
 from gradrepair.analysis.access import Function
 from gradrepair.analysis.blocks import block_of, loops_around
+from gradrepair.analysis.filling import Filling, find_filling, mentions
 from gradrepair.analysis.flow import nested
+from gradrepair.analysis.indexing import indexing
+from gradrepair.analysis.writes import Write, find_writes
 from gradrepair.model import Candidate, Fault
 from gradrepair.source import Rewrite, Workspace
-from gradrepair_transforms._helpers.writes.filling import Filling, find_filling, mentions
-from gradrepair_transforms._helpers.writes.indexing import indexing
 from gradrepair_transforms._helpers.writes.merging import merge
-from gradrepair_transforms._helpers.writes.write import Write, find_writes
 
 
 def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:

@@ -9,17 +9,17 @@ import ast
 from collections import Counter
 from collections.abc import Iterator
 
-from gradrepair.analysis.access import dotted
+from gradrepair.analysis.access import dotted, same
 from gradrepair.analysis.blocks import unused_name
+from gradrepair.analysis.filling import find_filling, mentions
 from gradrepair.analysis.flow import nested
+from gradrepair.analysis.indexing import Indexing, assigned_through, is_number
+from gradrepair.analysis.sizes import counter_range, size_of
+from gradrepair.analysis.writes import Write, find_writes
 from gradrepair.model import Candidate, Fault
 from gradrepair.source import Rewrite, Workspace
-from gradrepair_transforms._helpers.code import new_value, same
+from gradrepair_transforms._helpers.code import new_value
 from gradrepair_transforms._helpers.writes.alias_readers import can_rebind, others_rely_on
-from gradrepair_transforms._helpers.writes.filling import find_filling, mentions
-from gradrepair_transforms._helpers.writes.indexing import Indexing, assigned_through, is_number
-from gradrepair_transforms._helpers.writes.sizes import counter_range, size_of
-from gradrepair_transforms._helpers.writes.write import Write, find_writes
 
 
 def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:

@@ -7,15 +7,14 @@ tensor yields. Where the write has to reach the whole tensor, the pieces are tak
 import ast
 from collections.abc import Iterator
 
-from gradrepair.analysis.access import callee, dotted
+from gradrepair.analysis.access import callee, dotted, integer
 from gradrepair.analysis.blocks import unused_name
 from gradrepair.analysis.torch_names import SPLITS
+from gradrepair.analysis.values import assignments
 from gradrepair.analysis.views import base, is_function, subject
+from gradrepair.analysis.writes import find_writes
 from gradrepair.model import Candidate, Fault, FaultKind, Idiom
 from gradrepair.source import Rewrite, Unit, Workspace
-from gradrepair_transforms._helpers.code import integer
-from gradrepair_transforms._helpers.writes.values import assignments
-from gradrepair_transforms._helpers.writes.write import find_writes
 
 
 def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:

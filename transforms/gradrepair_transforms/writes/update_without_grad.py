@@ -13,11 +13,11 @@ from gradrepair.analysis.access import Function, callee, container, dotted, read
 from gradrepair.analysis.blocks import block_of, enclosing
 from gradrepair.analysis.flow import nested
 from gradrepair.analysis.views import base
+from gradrepair.analysis.writes import Write, find_writes, written_by
 from gradrepair.model import Candidate, Fault, FaultKind, Idiom
 from gradrepair.source import Rewrite, Workspace
 from gradrepair_transforms._helpers.code import brief
 from gradrepair_transforms._helpers.writes.rebind import can_hoist, in_place_chain, is_statement
-from gradrepair_transforms._helpers.writes.write import Write, find_writes, written_by
 
 _KEEP_VALUES = frozenset({"detach_", "rename_", "share_memory_"})
 

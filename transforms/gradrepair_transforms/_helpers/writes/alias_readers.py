@@ -7,16 +7,26 @@ run that was cut short cannot reject an edit for the sake of a branch that it ne
 import ast
 from collections.abc import Iterator
 
-from gradrepair.analysis.access import Function, callee, container, dotted, inside, loads, local_names, own_parts, root
+from gradrepair.analysis.access import (
+    Function,
+    callee,
+    container,
+    dotted,
+    inside,
+    loads,
+    local_names,
+    own_parts,
+    root,
+    same,
+)
 from gradrepair.analysis.blocks import place_of
 from gradrepair.analysis.mentions import mentions
 from gradrepair.analysis.torch_names import IN_PLACE_RESHAPES, SPLITS
+from gradrepair.analysis.values import assignments, is_parameter, sole_value, source_of
 from gradrepair.analysis.views import base, chain, is_part
+from gradrepair.analysis.writes import Frame, Write
 from gradrepair.model import FaultKind, Idiom
-from gradrepair_transforms._helpers.code import same
 from gradrepair_transforms._helpers.writes.pieces import lie_apart
-from gradrepair_transforms._helpers.writes.values import assignments, is_parameter, sole_value, source_of
-from gradrepair_transforms._helpers.writes.write import Frame, Write
 
 _DESCRIPTIONS = frozenset({"device", "dim", "dtype", "ndim", "numel", "shape", "size"})
 _TAKE_A_PATTERN = frozenset({"expand_as", "reshape_as", "to", "type_as", "view_as"})

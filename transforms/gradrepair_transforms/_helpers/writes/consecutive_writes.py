@@ -4,13 +4,14 @@ import ast
 from collections.abc import Iterator
 from itertools import takewhile
 
+from gradrepair.analysis.access import same
+from gradrepair.analysis.writes import Write, run_from
 from gradrepair.model import Candidate
 from gradrepair.source import Rewrite
-from gradrepair_transforms._helpers.code import brief, new_value, same
+from gradrepair_transforms._helpers.code import brief, new_value
 from gradrepair_transforms._helpers.writes.alias_readers import can_rebind, idiom_of
 from gradrepair_transforms._helpers.writes.rebind import bind_result, in_place_chain, is_statement
 from gradrepair_transforms._helpers.writes.underscore import call_twin, has_twin
-from gradrepair_transforms._helpers.writes.write import Write, run_from
 
 
 def spell_out(rewrite: Rewrite, statement: ast.AugAssign) -> None:

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gradrepair.analysis.access import callee, container, dotted, own_parts
+from gradrepair.analysis.values import assignments, value_given
 from gradrepair.analysis.views import base, chain, is_function, is_in_place_name, is_part, place_to_copy, subject
+from gradrepair.analysis.writes import Frame, written_by
 from gradrepair.model import Candidate, Fault, FaultKind, Idiom
 from gradrepair.source import Rewrite, Unit
 from gradrepair_transforms._helpers.code import brief
-from gradrepair_transforms._helpers.writes.values import assignments, value_given
-from gradrepair_transforms._helpers.writes.write import Frame, written_by
 
 _SAVES_ITS_RESULT = re.compile(
     r"(exp|exp2|expm1|logsoftmax|reciprocal|relu|rsqrt|sigmoid|softmax|sqrt|tan|tanh)(backward\d*)?", re.IGNORECASE

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from gradrepair.analysis.access import Function, dotted
 from gradrepair.analysis.blocks import contains, loops_around
+from gradrepair.analysis.values import argument_for, assignments, is_parameter, source_of, value_given
 from gradrepair.analysis.views import base, chain, is_part
+from gradrepair.analysis.writes import Frame, Write
 from gradrepair.model import Candidate, FaultKind
 from gradrepair_transforms._helpers.writes.alias_readers import (
     can_rebind,
@@ -15,8 +17,6 @@ from gradrepair_transforms._helpers.writes.alias_readers import (
 )
 from gradrepair_transforms._helpers.writes.copy_saved import copy_of, rebinding_copy
 from gradrepair_transforms._helpers.writes.rebind import is_statement
-from gradrepair_transforms._helpers.writes.values import argument_for, assignments, is_parameter, source_of, value_given
-from gradrepair_transforms._helpers.writes.write import Frame, Write
 
 _WHY = "before it is written"
 

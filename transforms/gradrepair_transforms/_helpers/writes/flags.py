@@ -1,35 +1,17 @@
 """The places in the source where an `inplace` flag can be switched off."""
 
 import ast
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 from gradrepair.analysis.access import Function, callee, dotted
-from gradrepair.analysis.views import is_function
+from gradrepair.analysis.torch_names import FLAG_POSITIONS
+from gradrepair.analysis.values import argument_for, is_parameter, sole_value, value_given
+from gradrepair.analysis.writes import FLAG_NAME, Frame, flag_of, is_off
 from gradrepair.model import Idiom
 from gradrepair.source import Rewrite, Unit
 from gradrepair_transforms._helpers.code import brief
-from gradrepair_transforms._helpers.writes.values import argument_for, is_parameter, sole_value, value_given
-from gradrepair_transforms._helpers.writes.write import Frame, is_off
-
-# Where PyTorch takes `inplace` by position.
-_POSITIONS = {
-    name: position
-    for position, names in enumerate(
-        [
-            "Hardsigmoid Hardswish Mish ReLU ReLU6 SELU SiLU",
-            "AlphaDropout CELU Dropout Dropout1d Dropout2d Dropout3d ELU FeatureAlphaDropout LeakyReLU "
-            "hardsigmoid hardswish mish relu relu6 selu silu",
-            "Hardtanh RReLU Threshold celu elu leaky_relu",
-            "alpha_dropout dropout dropout1d dropout2d dropout3d feature_alpha_dropout hardtanh threshold",
-            "rrelu",
-        ]
-    )
-    for name in names.split()
-}
-_FLAG_NAME = re.compile(r"in_?place", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -38,15 +20,6 @@ class Switch:
     summary: str
     change: Callable[[Rewrite], object]
     idiom: Idiom = Idiom.PLAIN
-
-
-def flag_of(call: ast.Call) -> ast.expr | None:
-    """The argument that asks for writing in place, unless it plainly does not."""
-    flags = [keyword.value for keyword in call.keywords if _FLAG_NAME.search(keyword.arg or "")]
-    position = _POSITIONS.get(callee(call))
-    if position is not None and is_function(call) and not any(isinstance(each, ast.Starred) for each in call.args):
-        flags += call.args[position : position + 1]
-    return next((flag for flag in flags if not is_off(flag)), None)
 
 
 def switches(frames: list[Frame], module: str) -> Iterator[Switch]:
@@ -74,7 +47,7 @@ def switch_off(unit: Unit, flag: ast.expr, where: str, idiom: Idiom = Idiom.PLAI
 
 def _sets_flag(statement: ast.Assign | ast.AnnAssign) -> bool:
     targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-    return any(isinstance(target, ast.Attribute) and _FLAG_NAME.search(target.attr) for target in targets)
+    return any(isinstance(target, ast.Attribute) and FLAG_NAME.search(target.attr) for target in targets)
 
 
 def _in_call(frame: Frame, call: ast.Call, callers: list[Frame], module: str) -> Iterator[Switch]:
@@ -91,7 +64,7 @@ def _in_call(frame: Frame, call: ast.Call, callers: list[Frame], module: str) ->
         hidden = list(_among_options(frame, call))
         yield from hidden
         if not any(keyword.arg is None for keyword in call.keywords) or not hidden:
-            takes_flag = callee(call) == module or (module in _POSITIONS and callee(call)[:1].islower())
+            takes_flag = callee(call) == module or (module in FLAG_POSITIONS and callee(call)[:1].islower())
             yield _pass_false(unit, call, "inplace", Idiom.PLAIN if takes_flag else Idiom.UNUSUAL)
         # An installed constructor may have any name for the option.
         yield from (switch_off(unit, argument, where, Idiom.UNUSUAL) for argument in _true_arguments(call))
@@ -154,7 +127,7 @@ def _entries(options: ast.expr) -> int:
 def _flags_within(value: ast.expr) -> Iterator[ast.expr]:
     if isinstance(value, ast.Dict):
         for key, flag in zip(value.keys, value.values, strict=True):
-            if isinstance(key, ast.Constant) and _FLAG_NAME.search(str(key.value)) and not is_off(flag):
+            if isinstance(key, ast.Constant) and FLAG_NAME.search(str(key.value)) and not is_off(flag):
                 yield flag
     elif isinstance(value, ast.Call) and callee(value) in ("dict", "partial") and (bound := flag_of(value)):
         yield bound

@@ -2,11 +2,11 @@
 
 import ast
 
-from gradrepair.analysis.access import callee, dotted
-from gradrepair_transforms._helpers.code import new_value, same
-from gradrepair_transforms._helpers.writes.indexing import is_number
-from gradrepair_transforms._helpers.writes.values import counters, default_of, sole_value
-from gradrepair_transforms._helpers.writes.write import Write
+from gradrepair.analysis.access import callee, dotted, same
+from gradrepair.analysis.indexing import is_number
+from gradrepair.analysis.values import counters, default_of, sole_value
+from gradrepair.analysis.writes import Write
+from gradrepair_transforms._helpers.code import new_value
 
 _MASK_MAKERS = frozenset(
     {"all", "any", "bool", "eq", "ge", "gt", "isfinite", "isinf", "isnan", "le", "logical_not", "lt", "ne"}

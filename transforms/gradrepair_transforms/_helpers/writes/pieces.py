@@ -3,9 +3,9 @@
 import ast
 
 from gradrepair.analysis.access import callee, dotted, overlap, reads, root
+from gradrepair.analysis.values import assignments, source_of, value_given
 from gradrepair.analysis.views import SPLITS
-from gradrepair_transforms._helpers.writes.values import assignments, source_of, value_given
-from gradrepair_transforms._helpers.writes.write import Frame
+from gradrepair.analysis.writes import Frame
 
 Piece = tuple[ast.stmt, str]
 """The statement that unpacks a split, and one of its targets."""

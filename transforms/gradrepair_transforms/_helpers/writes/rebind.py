@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 
 from gradrepair.analysis.access import callee, dotted, loads
 from gradrepair.analysis.views import is_in_place_name, subject
+from gradrepair.analysis.writes import Write
 from gradrepair.model import Candidate, Idiom
 from gradrepair.source import Rewrite
 from gradrepair_transforms._helpers.writes.alias_readers import can_rebind, idiom_of, is_read_again, others_rely_on
-from gradrepair_transforms._helpers.writes.write import Write
 
 _CONDITIONAL = (ast.BoolOp, ast.DictComp, ast.GeneratorExp, ast.IfExp, ast.Lambda, ast.ListComp, ast.SetComp)
 

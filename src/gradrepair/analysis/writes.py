@@ -1,6 +1,7 @@
 """Finds a fault's write in the source."""
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,10 +9,12 @@ from functools import cached_property
 from gradrepair.analysis.access import callee, dotted, own_parts
 from gradrepair.analysis.blocks import block_of
 from gradrepair.analysis.flow import Flow, flow_of
-from gradrepair.analysis.views import base, is_in_place_name, subject
+from gradrepair.analysis.torch_names import FLAG_POSITIONS
+from gradrepair.analysis.views import base, is_function, is_in_place_name, subject
 from gradrepair.model import Fault, FaultKind, Site, Stack
 from gradrepair.source import Unit, Workspace
 
+FLAG_NAME = re.compile(r"in_?place", re.IGNORECASE)
 WRITE_KINDS = frozenset({FaultKind.OVERWRITTEN, FaultKind.INPLACE_MODULE, FaultKind.LEAF_WRITE, FaultKind.VIEW_WRITE})
 
 
@@ -107,6 +110,15 @@ def is_explicit(node: ast.AST) -> bool:
         return False
     flagged = any(k.arg in ("out", "inplace") and not is_off(k.value) for k in node.keywords)
     return flagged or (is_in_place_name(callee(node)) and callee(node) != "requires_grad_")
+
+
+def flag_of(call: ast.Call) -> ast.expr | None:
+    """The argument that asks for writing in place, unless it plainly does not."""
+    flags = [keyword.value for keyword in call.keywords if FLAG_NAME.search(keyword.arg or "")]
+    position = FLAG_POSITIONS.get(callee(call))
+    if position is not None and is_function(call) and not any(isinstance(each, ast.Starred) for each in call.args):
+        flags += call.args[position : position + 1]
+    return next((flag for flag in flags if not is_off(flag)), None)
 
 
 def is_off(flag: ast.expr) -> bool:

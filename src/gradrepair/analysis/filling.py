@@ -4,14 +4,13 @@ import ast
 from collections import Counter
 from dataclasses import dataclass
 
-from gradrepair.analysis.access import dotted, own_parts
+from gradrepair.analysis.access import dotted, own_parts, same
 from gradrepair.analysis.blocks import block_of, enclosing, loops_around
 from gradrepair.analysis.flow import nested
-from gradrepair_transforms._helpers.code import same
-from gradrepair_transforms._helpers.writes.indexing import Indexing, assigned_through, indexing, is_number
-from gradrepair_transforms._helpers.writes.sizes import Size, allocated_size, allocation, counter_range, size
-from gradrepair_transforms._helpers.writes.values import assignments, value_given
-from gradrepair_transforms._helpers.writes.write import Write
+from gradrepair.analysis.indexing import Indexing, assigned_through, indexing, is_number
+from gradrepair.analysis.sizes import Size, allocated_size, allocation, counter_range, size
+from gradrepair.analysis.values import assignments, value_given
+from gradrepair.analysis.writes import Write
 
 
 @dataclass(frozen=True)

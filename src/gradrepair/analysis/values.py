@@ -3,8 +3,8 @@
 import ast
 
 from gradrepair.analysis.access import Function, dotted, parameters
+from gradrepair.analysis.writes import Frame
 from gradrepair.source import Unit
-from gradrepair_transforms._helpers.writes.write import Frame
 
 
 def is_parameter(frame: Frame, name: str, statement: ast.stmt | None = None) -> bool:

@@ -3,11 +3,10 @@
 import ast
 from collections import Counter
 
-from gradrepair.analysis.access import callee, dotted
+from gradrepair.analysis.access import callee, dotted, integer
+from gradrepair.analysis.values import assignments, sole_value
 from gradrepair.analysis.views import is_function, subject
-from gradrepair_transforms._helpers.code import integer
-from gradrepair_transforms._helpers.writes.values import assignments, sole_value
-from gradrepair_transforms._helpers.writes.write import Frame
+from gradrepair.analysis.writes import Frame
 
 Size = Counter[str]
 """A sum: how often each term occurs in it. The term "" is 1."""
