@@ -166,12 +166,11 @@ def test_names_stay_plain_text(tmp_path):
     ("content", "note"),
     [
         (None, "train.py exists only while the program runs"),
-        (b"#\n\n\n# caf\xe9", "cannot decode train.py"),
+        (b"#\n\n\n# caf\xe9", "train.py cannot be decoded"),
         (b"x = " + b"-" * 400 + b"1", "train.py is nested more than 200 levels deep"),
-        (b"syntax from the future", "train.py:1 is not valid Python"),
         (b"# coding: cp932\n# \x87\x90\n", "train.py is not edited, as it would not keep its bytes in its encoding"),
     ],
-    ids=["generated", "undecodable", "deep", "unparsable", "no round trip"],
+    ids=["generated", "undecodable", "deep", "no round trip"],
 )
 def test_source_that_cannot_be_edited_says_why(tmp_path, content, note):
     result = handmade.unrepaired(handmade.repaired(tmp_path))

@@ -1,9 +1,6 @@
-import ast
-
 import pytest
 
 from gradrepair.model import GradrepairError
-from gradrepair.run._cells import to_python
 
 MARKDOWN = {"cell_type": "markdown", "source": ["# Title"]}
 
@@ -110,21 +107,6 @@ def test_shell_escapes_and_installs_are_skipped_with_a_note(run):
         "cell 2: skipped `%%bash`",
         "cell 3: skipped `!ls`",
     ]
-
-
-@pytest.mark.parametrize(
-    "cell", ["%time train(é)", "%%time\n!ls\nloss = %time train(1)", "for _ in x:\n    %timeit -n 3 train(1)\n"]
-)
-def test_lines_and_columns_stay(cell):
-    (call,) = [node for node in ast.walk(ast.parse(to_python(cell))) if getattr(node, "id", "") == "train"]
-    assert cell.splitlines()[call.lineno - 1][call.col_offset :].startswith("train")
-
-
-@pytest.mark.parametrize(
-    "cell", ["x = (7\n% 2)\n", "text = '''\n!important\n%time\n'''", "x = (a\n!= b)", "def f(:\n", "ls -= 1"]
-)
-def test_python_that_looks_like_a_magic_is_left_alone(cell):
-    assert to_python(cell) == cell
 
 
 def test_a_file_that_is_no_notebook(programs):

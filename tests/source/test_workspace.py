@@ -60,8 +60,8 @@ def test_installed_code_and_files_outside_are_never_edited(root, name):
     [
         (b"a\n", "a (\n", "not valid Python"),
         (b"# coding: latin-1\n", "# coding: latin-1\n'门'\n", "cannot be written"),
-        (b"a\nb\n'\xe9'\n", "a\n", "cannot decode"),
-        (b"# coding: nonsense\n", "a\n", "cannot decode"),
+        (b"a\nb\n'\xe9'\n", "a\n", "cannot be decoded"),
+        (b"# coding: nonsense\n", "a\n", "cannot be decoded"),
         (b"# coding: cp932\n'\x87\x90'\n", "a\n", "would not keep its bytes"),
     ],
 )

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import pytest
 
 from gradrepair import cli
-from gradrepair.static import _batch
+from gradrepair.static import batch
 
 FAULTY = "import torch\nw = torch.ones(2, requires_grad=True)\ny = w.exp()\ny += 1\ny.sum().backward()\n"
 FIXED = FAULTY.replace("y += 1", "y = y + 1")
@@ -146,8 +146,8 @@ def test_a_fix_checks_again_only_what_it_may_have_changed(check, workspace_of, m
     script = FAULTY.replace("y += 1", "from helper import shift; y = shift(y)")
     files = {"a.py": script, "b.py": script, "helper.py": "def shift(y):\n    y += 1\n    return y\n"}
     workspace_of(files | {f"f{number}.py": FAULTY for number in range(5)})
-    surveyed, survey = [], _batch._survey
-    monkeypatch.setattr(_batch, "_survey", lambda project, task: surveyed.append(task[0]) or survey(project, task))
+    surveyed, survey = [], batch._survey
+    monkeypatch.setattr(batch, "_survey", lambda project, task: surveyed.append(task[0]) or survey(project, task))
     assert check("--fix").status == 0
     assert surveyed.count(os.path.abspath("f4.py")) == 2
     assert check().status == 0
@@ -274,10 +274,29 @@ def test_workers_end_when_the_command_is_killed(root):
     code = """
 import os, pathlib
 from gradrepair.source import Workspace
-from gradrepair.static._batch import _pool
+from gradrepair.static.batch import _pool
 pool = _pool(Workspace(pathlib.Path()), 2)
 print(pool.submit(abs, -1).result(), flush=True)
 os.kill(os.getpid(), 9)
 """
     done = subprocess.run([sys.executable, "-c", code], cwd=root, stdout=subprocess.PIPE, text=True, timeout=300)
     assert (done.returncode, done.stdout) == (-9, "1\n")
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="needs a Python to which this syntax is new")
+def test_newer_syntax_is_told_from_wrong_syntax(check, workspace_of):
+    newer = ['f"{d["k"]}"', "type X = int", 't"{x}" t"y"', "try: pass\nexcept A, B: pass", "def f[T](): pass"]
+    workspace_of({"broken.py": "def f(:\n", **{f"newer{n}.py": f"{code}\n" for n, code in enumerate(newer)}})
+    done = check("--format", "json")
+    findings = json.loads(done.out)["findings"]
+    assert [finding["rule"] for finding in findings] == ["invalid-syntax", *["newer-syntax"] * len(newer)]
+    assert "run `python3.14 -m venv" in findings[1]["message"]
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="needs a Python to which this syntax is new")
+def test_an_imported_file_with_newer_syntax_is_no_silent_miss(check, workspace_of):
+    script = FAULTY.replace("y += 1", "import helper\nhelper.shift(y)")
+    workspace_of({"train.py": script, "helper.py": "type X = int\ndef shift(y):\n    y += 1\n"})
+    done = check("train.py", "--format", "concise")
+    assert done.status == 1
+    assert done.out.startswith("helper.py:1:1: newer-syntax")

@@ -12,8 +12,8 @@ from gradrepair.report import _findings, _findings_json, _findings_text
 from gradrepair.report._findings import Item
 from gradrepair.report._text import counted, one_line
 from gradrepair.source import Workspace, patch_text, write
-from gradrepair.static._batch import Batch
-from gradrepair.static._fixes import best_fix, fix_found
+from gradrepair.static import best_fix, fix_found
+from gradrepair.static.batch import Batch
 
 _UNPROVEN = "not proven by a run; `gradrepair apply` proves a repair"
 
@@ -53,7 +53,7 @@ def run(request: Request) -> int:
     outcome.items = _findings.in_order(outcome.items)
     if request.diff:
         for workspace in outcome.edited:
-            emit(patch_text(workspace, directory if _all_under(workspace, directory) else None))
+            emit(patch_text(workspace, directory))
     elif request.fix and request.is_piped:
         emit(next(iter((outcome.edited[0].overlay() if outcome.edited else found[0].piped).values())))
     elif request.fix:
@@ -80,10 +80,6 @@ def _check(scope: Scope, request: Request, directory: Path, outcome: _Outcome) -
         outcome.items.append(_findings.finding_item(finding, best, workspace, directory))
     outcome.items += [_findings.unchecked_item(each, workspace, directory) for each in batch.unchecked]
     outcome.files += len(scope.files)
-
-
-def _all_under(workspace: Workspace, directory: Path) -> bool:
-    return all(Path(path).is_relative_to(directory) for path in workspace.changed())
 
 
 def _print_findings(outcome: _Outcome, request: Request) -> None:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from gradrepair import config
 from gradrepair.model import FaultKind, GradrepairError
-from gradrepair.source import Workspace
+from gradrepair.source import Workspace, is_installed
 from gradrepair.static import Finding
-from gradrepair.static._discovery import Discovery
+from gradrepair.static.discovery import Discovery
 
 _STDIN = "-"
 
@@ -103,7 +103,7 @@ def _project_of(path: str, home: config.Config) -> tuple[config.Config, bool]:
     folder = Path(path) if os.path.isdir(path) else Path(path).parent
     settings = home if Path(path).is_relative_to(home.root) else config.load(folder)
     if Workspace(settings.root).editable(str(folder / "__init__.py")):
-        return settings, not {"site-packages", "dist-packages"}.isdisjoint(folder.parts)
+        return settings, is_installed(folder)
     while (folder / "__init__.py").is_file():
         folder = folder.parent
     return replace(settings, root=folder, exclude=()), True

@@ -15,7 +15,7 @@ from gradrepair.report._json import result_json
 from gradrepair.report._terminal import apply_report, coloured_diff
 from gradrepair.report._text import one_line
 from gradrepair.report._wording import shown_path
-from gradrepair.source import display_diff, patch_text, write
+from gradrepair.source import display_diff, patch_base, patch_text, write
 
 _UNPROVEN = b"# UNPROVEN: gradrepair could not show that this patch is right.\n"
 
@@ -45,8 +45,7 @@ class Delivery:
     def deliver(self, result: Result) -> None:
         changed = sorted(result.workspace.changed())
         here = Path.cwd().resolve()
-        # Neither `git apply` nor `patch` follows a path that starts with "..".
-        base = here if all(Path(path).is_relative_to(here) for path in changed) else result.workspace.root
+        base = patch_base(result.workspace, here)
         patch = patch_text(result.workspace, base)
         if self.report_format is ReportFormat.JSON:
             written = self._write(result, patch)

@@ -11,8 +11,8 @@ from gradrepair.config import Config, load
 from gradrepair.lsp._documents import Document, OpenFile
 from gradrepair.lsp._text import Text
 from gradrepair.model import GradrepairError, Site
-from gradrepair.source import Workspace
-from gradrepair.static._discovery import Discovery
+from gradrepair.source import Workspace, is_installed
+from gradrepair.static.discovery import Discovery
 
 
 class Snapshot:
@@ -68,8 +68,7 @@ class Subject:
     @cached_property
     def is_own(self) -> bool:
         """False for installed code, which "go to definition" opens."""
-        installed = not {"site-packages", "dist-packages"}.isdisjoint(self.config.root.parts)
-        return not installed and self.workspace.editable(self.file.path)
+        return not is_installed(self.config.root) and self.workspace.editable(self.file.path)
 
     @cached_property
     def workspace(self) -> Workspace:

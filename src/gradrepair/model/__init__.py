@@ -1,9 +1,10 @@
 """Plain data that every other part speaks."""
 
 from gradrepair.model.edit import Candidate, Edit, Idiom
-from gradrepair.model.errors import GradrepairError
+from gradrepair.model.errors import GradrepairError, InvalidSyntax, NewerSyntax, SourceError
 from gradrepair.model.evidence import Crossing, Event, EventKind, Evidence, Holder, Spelling
-from gradrepair.model.fault import Fault, FaultKind, Reading
+from gradrepair.model.fault import Fault, Reading
+from gradrepair.model.kinds import FaultKind
 from gradrepair.model.options import Device, Options, Target
 from gradrepair.model.site import Site, Stack
 from gradrepair.model.verdict import Alternative, Attempt, Repair, Verdict
@@ -23,10 +24,13 @@ __all__ = [
     "GradrepairError",
     "Holder",
     "Idiom",
+    "InvalidSyntax",
+    "NewerSyntax",
     "Options",
     "Reading",
     "Repair",
     "Site",
+    "SourceError",
     "Spelling",
     "Stack",
     "Target",

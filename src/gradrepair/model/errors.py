@@ -1,4 +1,7 @@
-"""The error that means "the job could not be done"."""
+"""The errors that mean "the job could not be done"."""
+
+import sys
+from pathlib import Path
 
 
 class GradrepairError(Exception):
@@ -9,3 +12,42 @@ class GradrepairError(Exception):
         self.message = message
         self.output = output  # the end of what the user's program printed, where that explains the failure
         self.hint = hint
+
+
+class SourceError(GradrepairError):
+    """One of the user's files cannot be read or edited. `problem` completes a sentence that begins with its name."""
+
+    def __init__(self, path: str, problem: str, *, cell: int | None = None, line: int = 0, hint: str = "") -> None:
+        self.path, self.problem, self.cell, self.line = path, problem, cell, line
+        super().__init__(self._sentence(path), hint=hint)
+
+    def relative_to(self, folder: Path) -> str:
+        """The message, with the file named as from that folder if it lies inside."""
+        path = Path(self.path)
+        return self._sentence(path.relative_to(folder).as_posix() if path.is_relative_to(folder) else self.path)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """It crosses between the processes of `check`, and pickle would call the constructor with the message."""
+        return type(self).__new__, (type(self), self.message), vars(self)
+
+    def _sentence(self, name: str) -> str:
+        cell, line = "" if self.cell is None else f", cell {self.cell}", f":{self.line}" if self.line else ""
+        return f"{name}{cell}{line} {self.problem}"
+
+
+class InvalidSyntax(SourceError):
+    """The Python that gradrepair runs on refuses a script or a cell. A newer one may not: see `NewerSyntax`."""
+
+    def __init__(self, path: str, reason: str, code: str, *, cell: int | None = None, line: int = 0) -> None:
+        super().__init__(path, f"is not valid Python: {reason}", cell=cell, line=line)
+        self.reason = reason  # in the parser's words
+        self.code = code  # what the parser was given
+
+
+class NewerSyntax(SourceError):
+    """A script or a cell is valid, but only for a later Python than the one that gradrepair runs on."""
+
+    def __init__(self, path: str, *, cell: int | None = None, line: int = 0, hint: str = "") -> None:
+        version = f"{sys.version_info.major}.{sys.version_info.minor}"
+        problem = f"has newer syntax than Python {version}, which gradrepair is installed on"
+        super().__init__(path, problem, cell=cell, line=line, hint=hint)

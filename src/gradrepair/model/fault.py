@@ -4,20 +4,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from gradrepair.model.evidence import Evidence
+from gradrepair.model.kinds import FaultKind
 from gradrepair.model.site import Site
-
-
-class FaultKind(StrEnum):
-    """The values are the rule names in reports, `--select` and `# gradrepair: ignore[...]`."""
-
-    OVERWRITTEN = "overwritten-tensor"  # a write to something that an operation saved
-    INPLACE_MODULE = "inplace-module"  # the same, by a module or function with `inplace=True`
-    LEAF_WRITE = "leaf-write"  # PyTorch refuses a write to a leaf that requires grad, or to a view of one
-    VIEW_WRITE = "view-write"  # PyTorch refuses a write to a view from `chunk`, a backward hook and the like
-    STEP_BEFORE_BACKWARD = "step-before-backward"  # an update changes weights that a later backward needs
-    STALE_FORWARD = "stale-forward"  # one forward pass feeds several steps of the same optimizer
-    CARRIED_GRAPH = "carried-graph"  # state keeps the graph of an earlier iteration
-    SECOND_BACKWARD = "second-backward"  # a freed graph is used again, with no update between
 
 
 class Reading(StrEnum):

@@ -9,6 +9,7 @@ from gradrepair.repair import _triage
 from gradrepair.repair._advice import advised
 from gradrepair.repair._alternatives import alternatives, other_readings, second_opinion
 from gradrepair.repair._cautions import cautions
+from gradrepair.repair._newer_syntax import too_new
 from gradrepair.repair._search import Search
 from gradrepair.repair._tidy import tidied
 from gradrepair.repair._unreached import unreached_faults
@@ -66,7 +67,7 @@ def explain(
     with _diagnosed(target, options, workspace, listener or Listener(), launcher) as diagnosis:
         original = diagnosis.runs.original
         repairs = tuple(Repair(advised(each.fault, original, options)) for each in _settled_faults(diagnosis))
-        return _completed(Result(original, repairs), diagnosis)
+        return _completed(Result(original, repairs), diagnosis, needs_source=False)
 
 
 def verify(
@@ -146,7 +147,11 @@ def _diagnosed(
         yield Diagnosis(runs, plain, options.reading)
 
 
-def _completed(result: Result, diagnosis: Diagnosis) -> Result:
+def _completed(result: Result, diagnosis: Diagnosis, *, needs_source: bool = True) -> Result:
+    if error := too_new(result, diagnosis.runs.python):
+        if needs_source:
+            raise error
+        result = replace(result, notes=(f"{error.relative_to(result.workspace.root)}: {error.hint}", *result.notes))
     run = diagnosis.run(diagnosis.runs.original)
     notes = (*diagnosis.runs.notes, *_triage.notes_on(run), *result.notes)
     return replace(result, device=run.device, iterations=run.iterations, finished=run.finished, notes=notes)

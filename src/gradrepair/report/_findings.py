@@ -6,20 +6,13 @@ from pathlib import Path
 
 from gradrepair.model import FaultKind, GradrepairError, Site
 from gradrepair.source import Workspace
-from gradrepair.static import Finding, Fix
-from gradrepair.static._batch import Unchecked
+from gradrepair.static import Finding, Fix, Obstacle, Unchecked
 
 RULES = {
-    FaultKind.OVERWRITTEN.value: "A write changes a tensor that an operation saved for the backward.",
-    FaultKind.INPLACE_MODULE.value: "A module or function with inplace=True overwrites a saved tensor.",
-    FaultKind.LEAF_WRITE.value: "An in-place operation writes to a leaf that requires grad.",
-    FaultKind.VIEW_WRITE.value: "An in-place operation writes to a view that PyTorch does not allow to change.",
-    FaultKind.STEP_BEFORE_BACKWARD.value: "An update changes weights that a later backward still needs.",
-    FaultKind.STALE_FORWARD.value: "One forward pass feeds several steps of the same optimizer.",
-    FaultKind.CARRIED_GRAPH.value: "State keeps the graph of an earlier iteration.",
-    FaultKind.SECOND_BACKWARD.value: "A backward runs through a graph that an earlier one freed.",
-    "invalid-syntax": "The file is not valid Python, so it was not checked.",
-    "unreadable": "The file could not be read, so it was not checked.",
+    **{kind.value: kind.text.rule for kind in FaultKind},
+    Obstacle.INVALID_SYNTAX.value: "The file is not valid Python, so it was not checked.",
+    Obstacle.NEWER_SYNTAX.value: "The file needs a newer Python than gradrepair runs on, so it was not checked.",
+    Obstacle.UNREADABLE.value: "The file could not be read, so it was not checked.",
 }
 _SILENT = "PyTorch raises no error here, and trains on wrong gradients"
 
@@ -56,7 +49,7 @@ def finding_item(finding: Finding, fix: Fix | None, workspace: Workspace, direct
 
 
 def unchecked_item(unchecked: Unchecked, workspace: Workspace, directory: Path) -> Item:
-    return Item(unchecked.rule, unchecked.message, locate(unchecked.site, workspace, directory))
+    return Item(unchecked.obstacle.value, unchecked.message, locate(unchecked.site, workspace, directory))
 
 
 def in_order(items: list[Item]) -> list[Item]:

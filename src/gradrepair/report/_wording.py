@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from gradrepair.model import Edit, Fault, FaultKind, GradrepairError, Reading, Site, Verdict
+from gradrepair.model import Edit, Fault, FaultKind, GradrepairError, InvalidSyntax, Reading, Site, SourceError, Verdict
 from gradrepair.repair.result import Result
 from gradrepair.report._text import counted, one_line
 from gradrepair.source import Workspace
@@ -13,17 +13,6 @@ from gradrepair.source import Workspace
 _WIDEST_CODE = 72
 _WIDEST_SUBJECT = 44
 
-# For each kind: what to call the write where its source is unknown or long, and the sentence that it goes into.
-_HEADLINES = {
-    FaultKind.OVERWRITTEN: ("a write", "{} changed a tensor that a backward still needs"),
-    FaultKind.INPLACE_MODULE: ("an in-place call", "{} overwrote its input, which a backward still needs"),
-    FaultKind.LEAF_WRITE: ("an in-place operation", "{} writes to a leaf that requires grad, which PyTorch refuses"),
-    FaultKind.VIEW_WRITE: ("an in-place operation", "{} writes to a kind of view that PyTorch keeps read-only"),
-    FaultKind.STEP_BEFORE_BACKWARD: ("an update", "{} changed weights that a later backward still needs"),
-    FaultKind.STALE_FORWARD: ("an update", "a forward pass is reused after {} has changed its weights"),
-    FaultKind.CARRIED_GRAPH: ("", "a backward reaches into the graph of an earlier iteration"),
-    FaultKind.SECOND_BACKWARD: ("a backward", "{} freed a graph that a later backward still needs"),
-}
 
 READINGS = {
     Reading.AS_WRITTEN: "the gradients of the values that the forward pass really used",
@@ -34,14 +23,14 @@ READINGS = {
 
 
 def headline(fault: Fault, workspace: Workspace) -> str:
-    subject, sentence = _HEADLINES[fault.kind]
+    subject = fault.kind.text.write
     if fault.kind is FaultKind.INPLACE_MODULE and fault.evidence.module:
         subject = f"an in-place {fault.evidence.module}"  # its call may be that of a whole `Sequential`
-    elif subject and fault.write and not fault.write.package:
+    elif fault.write and not fault.write.package:
         code = source_text(fault.write, workspace)
         if 0 < len(code) <= _WIDEST_SUBJECT:
             subject = f"`{code}`"
-    return sentence.format(subject)
+    return fault.kind.text.seen.format(write=subject)
 
 
 def labelled_sites(fault: Fault) -> list[tuple[Site, str]]:
@@ -99,8 +88,10 @@ def _obstacles(fault: Fault, workspace: Workspace) -> Iterator[str]:
                     workspace.apply([Edit(site.path, f"{unit.text}\n")])
             else:
                 yield f"{shown_path(site.path, workspace.root)} exists only while the program runs, so it is not edited"
-        except GradrepairError as error:
-            yield "; ".join(filter(None, [error.message.replace(f"{workspace.root}{os.sep}", ""), error.hint]))
+        except InvalidSyntax:
+            continue  # it ran, so it is only too new for us, which the job has said
+        except SourceError as error:
+            yield "; ".join(filter(None, [error.relative_to(workspace.root), error.hint]))
 
 
 def proof(verdict: Verdict) -> str:
@@ -132,10 +123,12 @@ def source_text(site: Site, workspace: Workspace) -> str:
     """The site's statement if that is short, else as much of the expression as fits. Empty if it cannot be read."""
     try:
         unit = workspace.unit(site)
-        statement = unit.statement_at(site)
-        node = unit.node_at(site) if site.has_columns else None
     except GradrepairError:
         return ""
+    try:
+        statement, node = unit.statement_at(site), unit.node_at(site) if site.has_columns else None
+    except SourceError:
+        statement = node = None
     simple = statement is not None and not hasattr(statement, "body") and not isinstance(statement, ast.Match)
     texts = [unit.source(part) for part in (statement if simple else None, node) if part is not None]
     texts = texts or unit.lines[site.line - 1 : site.line] or [""]

@@ -1,10 +1,9 @@
 """Why a program that works for its user may fail in a trial run."""
 
-import os
 import re
 from collections.abc import Iterator
 
-from gradrepair.model import GradrepairError
+from gradrepair.model import SourceError
 from gradrepair.run._command import Command
 from gradrepair.run._outcome import Outcome, Reports
 
@@ -49,5 +48,5 @@ def _beyond_limits(command: Command) -> Iterator[str]:
         try:
             for unit in workspace.units(path) if workspace.existed(path) else ():
                 _ = unit.tree
-        except GradrepairError as error:
-            yield error.message.replace(f"{workspace.root}{os.sep}", "")
+        except SourceError as error:
+            yield error.relative_to(workspace.root)

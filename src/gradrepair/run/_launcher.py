@@ -61,6 +61,12 @@ class Launcher:
             servers.environment
         ) == _environment.at_startup(self._environment)
 
+    @property
+    def python(self) -> str | None:
+        """The program's interpreter; None if the command, such as a shell script, does not show it."""
+        command = self._command
+        return command.python if command.program or command.words[0] == command.python else None
+
     def __enter__(self) -> Self:
         return self
 

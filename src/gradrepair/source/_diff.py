@@ -14,18 +14,24 @@ _CONTEXT = 3
 _NO_NEWLINE = "\\ No newline at end of file\n"
 
 
+def patch_base(workspace: Workspace, wanted: Path) -> Path:
+    """The folder that a patch's paths start from: `wanted`, or the root if an edited file lies outside it.
+
+    Neither `git apply` nor `patch` follows a path that starts with "..".
+    """
+    folder = Path(os.path.realpath(wanted))
+    return folder if all(Path(path).is_relative_to(folder) for path in workspace.changed()) else workspace.root
+
+
 def patch_text(workspace: Workspace, base: Path | None = None) -> bytes:
     """A patch that `git apply` and `patch -p1` take in the folder `base`, or in the root if a file lies outside it.
 
     It has no `diff --git` line: with one, git reads the paths from the top of the repository, and in a subfolder
     skips them without a word.
     """
-    changed = workspace.changed()
-    folder = Path(os.path.realpath(base or workspace.root))
-    if not all(Path(path).is_relative_to(folder) for path in changed):
-        folder = workspace.root
+    folder = patch_base(workspace, base or workspace.root)
     lines = []
-    for path, content in changed.items():
+    for path, content in workspace.changed().items():
         name = os.fsencode(Path(os.path.relpath(path, folder)).as_posix()).decode("latin-1")
         existed = workspace.existed(path)
         lines += [f"--- {_header(f'a/{name}') if existed else '/dev/null'}\n", f"+++ {_header(f'b/{name}')}\n"]

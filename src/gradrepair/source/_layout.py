@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gradrepair.source._lines import indentation, line_end
+from gradrepair.source._magics import TIMER
 from gradrepair.source._unit import Unit
 
 _SAME_LINE = r"(?:[ \t\f;]|\\(?:\r\n|\r|\n))*"
 _BETWEEN = re.compile(_SAME_LINE)
 _REST_OF_LINE = re.compile(_SAME_LINE + r"(?:#[^\r\n]*)?(?:\r\n|\r|\n)")
 _COMMENT = re.compile(r"[ \t]*#[^\r\n]*")
-_OPENS_LINE = re.compile(r"[ \t\f]*(?:%time[ \t]+)?")
+_OPENS_LINE = re.compile(rf"[ \t\f]*(?:{TIMER})?")
 _ABOUT_THE_FILE = re.compile(r"#(?:!|@| ?%%|.*coding[:=])")
 
 

@@ -5,8 +5,9 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from gradrepair.model import GradrepairError
+from gradrepair.model import GradrepairError, SourceError
 from gradrepair.source._limits import MAX_NOTEBOOK_BYTES
 
 _DECODER = json.JSONDecoder()
@@ -16,30 +17,41 @@ _ESCAPED_LINE = re.compile(r"(?:[^\\]|\\[^n])*\\n|.+")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
+@dataclass(frozen=True)
+class Cell:
+    number: int  # among all cells, from 1
+    source: str
+    may_raise: bool  # Jupyter's "Run All" goes on after an error in it
+
+
 def read_cells(content: bytes, name: str = "the notebook") -> list[tuple[int, str]]:
     """The cells of Python code, each as its number among all cells, from 1, and its source."""
+    return [(cell.number, cell.source) for cell in code_cells(content, name)]
+
+
+def code_cells(content: bytes, name: str) -> list[Cell]:
+    """The cells of Python code. A notebook in another language has none."""
     if len(content) > MAX_NOTEBOOK_BYTES:
-        message = f"{name} is larger than the limit of {MAX_NOTEBOOK_BYTES >> 20} MiB"
-        raise GradrepairError(message, hint="clear its outputs")
+        raise SourceError(name, f"is larger than the limit of {MAX_NOTEBOOK_BYTES >> 20} MiB", hint="clear its outputs")
     try:
         notebook = json.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
-        raise GradrepairError(f"{name} is not UTF-8, as notebooks must be: {error.reason}") from None
+        raise SourceError(name, f"is not UTF-8, as notebooks must be: {error.reason}") from None
     except (ValueError, RecursionError) as error:
-        raise GradrepairError(f"{name} is not valid JSON: {error}") from None
+        raise SourceError(name, f"is not a notebook, as it is not valid JSON: {error}") from None
     if not isinstance(notebook, dict) or not isinstance(notebook.get("cells"), list):
-        raise GradrepairError(f"{name} has no list of cells", hint="save it in notebook format 4")
+        raise SourceError(name, "is not a notebook, as it has no list of cells", hint="save it in notebook format 4")
     if not _is_python(notebook.get("metadata")):
         return []
     cells = []
     for number, cell in enumerate(notebook["cells"], 1):
         if not isinstance(cell, dict):
-            raise GradrepairError(f"cell {number} of {name} is not a JSON object")
+            raise SourceError(name, "is not a JSON object", cell=number)
         if cell.get("cell_type") == "code":
             try:
-                cells.append((number, "".join(_lines_of(cell.get("source", "")))))
+                cells.append(Cell(number, "".join(_lines_of(cell.get("source", ""))), _may_raise(cell)))
             except TypeError:
-                raise GradrepairError(f"the source of cell {number} of {name} is not text") from None
+                raise SourceError(name, "has a source that is not text", cell=number) from None
     return cells
 
 
@@ -70,6 +82,13 @@ def _is_python(metadata: object) -> bool:
         case {"language_info": {"name": str(language)}} | {"kernelspec": {"language": str(language)}} if language:
             return "py" in language.lower()
     return True
+
+
+def _may_raise(cell: dict[str, Any]) -> bool:
+    match cell:
+        case {"metadata": {"tags": list(tags)}}:
+            return "raises-exception" in tags
+    return False
 
 
 def _lines_of(source: object) -> list[str]:

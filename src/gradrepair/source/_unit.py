@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 
-from gradrepair.model import GradrepairError, Site
+from gradrepair.model import InvalidSyntax, Site, SourceError
 from gradrepair.source._limits import MAX_DEPTH, MAX_SCRIPT_BYTES
-from gradrepair.source._lines import indentation, split_lines
-from gradrepair.source._magics import mask_magics
+from gradrepair.source._lines import split_lines
+from gradrepair.source._magics import masked
 
 _Position = tuple[int, int]
 
@@ -21,6 +21,7 @@ class Unit:
     text: str = field(repr=False)  # with its own line ends, and no byte-order mark
     cell: int | None = None
     earlier: tuple[str, ...] = field(default=(), repr=False)  # in a notebook, the code cells above this one
+    _unparsed: set[str] = field(default_factory=set, repr=False)  # its workspace's files with invalid syntax
 
     @cached_property
     def lines(self) -> list[str]:
@@ -28,23 +29,22 @@ class Unit:
 
     @cached_property
     def tree(self) -> ast.Module:
-        """In a cell, magics and shell escapes appear as string constants."""
-        place = self.path if self.cell is None else f"{self.path}, cell {self.cell}"
-        too_deep = GradrepairError(f"{place} is nested more than {MAX_DEPTH} levels deep")
+        """In a cell, magics and shell escapes appear as string constants. Raises `SourceError` if there is no tree."""
+        too_deep = SourceError(self.path, f"is nested more than {MAX_DEPTH} levels deep", cell=self.cell)
         if len(self.text) > MAX_SCRIPT_BYTES:
-            raise GradrepairError(f"{place} is larger than the limit of {MAX_SCRIPT_BYTES >> 20} MiB")
-        code = self.text.replace("\r\n", "\n").replace("\r", "\n")
+            raise SourceError(self.path, f"is larger than the limit of {MAX_SCRIPT_BYTES >> 20} MiB", cell=self.cell)
+        code = self.text.replace("\r\n", "\n").replace("\r", "\n") if self.cell is None else masked(self.text)
         try:
-            tree = _parse(code) if self.cell is None else _parse_cell(code)
+            with warnings.catch_warnings(action="ignore"):  # such as for the user's invalid escape sequences
+                tree = ast.parse(code)
         except (SyntaxError, ValueError) as error:
-            line = f":{error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
-            raise GradrepairError(f"{place}{line} is not valid Python: {getattr(error, 'msg', error)}") from None
+            self._unparsed.add(self.path)
+            reason, line = getattr(error, "msg", str(error)), getattr(error, "lineno", None) or 0
+            raise InvalidSyntax(self.path, reason, code, cell=self.cell, line=line) from None
         except (RecursionError, MemoryError):
             raise too_deep from None
         if _depth(tree) > MAX_DEPTH:
             raise too_deep
-        if self.cell is not None and "%time" in code:
-            self._drop_timers(tree)
         return tree
 
     def parent(self, node: ast.AST) -> ast.AST | None:
@@ -97,13 +97,6 @@ class Unit:
         before = self.lines[line - 1].encode()[:column].decode(errors="ignore") if column else ""
         return self._line_starts[line - 1] + len(before)
 
-    def _drop_timers(self, tree: ast.Module) -> None:
-        """`%time statement` is masked as `pass; statement`, and only the statement is the user's."""
-        for node in ast.walk(tree):
-            for _, block in ast.iter_fields(node):
-                if isinstance(block, list):
-                    block[:] = [s for s in block if not (isinstance(s, ast.Pass) and self.source(s) != "pass")]
-
     @cached_property
     def _line_starts(self) -> list[int]:
         return [0, *accumulate(map(len, self.lines))]
@@ -111,25 +104,6 @@ class Unit:
     @cached_property
     def _parents(self) -> dict[ast.AST, ast.AST]:
         return {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
-
-
-def _parse(code: str) -> ast.Module:
-    with warnings.catch_warnings(action="ignore"):  # such as for the user's invalid escape sequences
-        return ast.parse(code)
-
-
-def _parse_cell(code: str) -> ast.Module:
-    try:
-        return _parse(code)
-    except SyntaxError:
-        code = mask_magics(code)
-    first = next((line for line in code.split("\n") if line.strip()), "")
-    if not indentation(first) or first.lstrip().startswith("#"):
-        return _parse(code)
-    # IPython takes a cell that is indented as a whole.
-    block, *rest = ast.increment_lineno(_parse(f"if 1:\n{code}"), -1).body
-    assert isinstance(block, ast.If)
-    return ast.Module([*block.body, *rest], [])
 
 
 def _depth(tree: ast.AST) -> int:

@@ -3,15 +3,23 @@
 import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import product
 from pathlib import Path
 
-from gradrepair.model import Edit, GradrepairError, Site
+from gradrepair.model import Edit, GradrepairError, InvalidSyntax, Site, SourceError
 from gradrepair.source import _file, _history
 from gradrepair.source._lines import split_lines
 from gradrepair.source._unit import Unit
 
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
+ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})  # a folder that holds one is a virtual environment
+
+
+def is_installed(path: str | Path) -> bool:
+    """Whether the path is, or leads through, a folder that packages are installed into."""
+    return not _INSTALL_FOLDERS.isdisjoint(Path(path).parts)
 
 
 class Workspace:
@@ -25,8 +33,9 @@ class Workspace:
         self._buffers = {self._resolve(path): content for path, content in (buffers or {}).items()}
         self._originals: dict[str, bytes | None] = dict(self._buffers)
         self._edited: dict[str, bytes] = {}
+        self._unparsed: set[str] = set()
         # Shared with derived workspaces, so that a file which they leave alone keeps its units and their nodes.
-        self._decode = lru_cache(maxsize=256)(_file.decode)
+        self._decode = lru_cache(maxsize=256)(partial(_file.decode, unparsed=self._unparsed))
 
     def units(self, path: str) -> tuple[Unit, ...]:
         """The script, or the notebook's code cells, with the edits so far."""
@@ -37,15 +46,15 @@ class Workspace:
         for unit in self.units(site.path):
             if unit.cell == site.cell:
                 return unit
-        raise GradrepairError(f"{site.path} has no code cell {site.cell}")
+        raise SourceError(site.path, f"has no code cell {site.cell}")
 
     def editable(self, path: str) -> bool:
         """Whether the file lies under the root and is not installed code."""
         file = Path(self._resolve(path))
-        if not file.is_relative_to(self.root) or not _INSTALL_FOLDERS.isdisjoint(file.relative_to(self.root).parts):
+        if not file.is_relative_to(self.root) or is_installed(file.relative_to(self.root)):
             return False
         folders = [self.root / folder for folder in file.relative_to(self.root).parents[:-1]]
-        return not any(os.path.exists(folder / mark) for folder in folders for mark in ("pyvenv.cfg", "conda-meta"))
+        return not any(os.path.exists(folder / mark) for folder in folders for mark in ENVIRONMENT_MARKS)
 
     def apply(self, edits: Iterable[Edit]) -> "Workspace":
         """Raises unless every edit is to an editable file, parses, and can be written in the file's encoding."""
@@ -53,7 +62,7 @@ class Workspace:
         for edit in edits:
             path = self._resolve(edit.path)
             if not self.editable(path):
-                raise GradrepairError(f"{path} is installed code or lies outside {self.root}, so it is never edited")
+                raise SourceError(path, f"is installed code or lies outside {self.root}, so it is never edited")
             if self.unit(Site(path, 1, cell=edit.cell)).text != edit.text:
                 texts.setdefault(path, {})[edit.cell] = edit.text
         edited = self.with_contents({path: _file.encode(path, self._current(path), texts[path]) for path in texts})
@@ -89,7 +98,7 @@ class Workspace:
     def original_bytes(self, path: str) -> bytes:
         content = self._original(self._resolve(path))
         if content is None:
-            raise GradrepairError(f"cannot read {path}: there is no such file")
+            raise SourceError(path, "cannot be read: there is no such file")
         return content
 
     def original(self, site: Site) -> Site:
@@ -120,6 +129,21 @@ class Workspace:
                     except GradrepairError:
                         continue  # what does not parse has no statements; running it will say why
         return tuple(sites)
+
+    def syntax_errors(self) -> list[InvalidSyntax]:
+        """Those that anyone has met so far, in the files as they were or as they are here.
+
+        Analysis passes over a file that it cannot parse. That is sound only if the program cannot parse it either.
+        """
+        errors: dict[tuple[str, int | None], InvalidSyntax] = {}
+        for path, workspace in product(sorted(self._unparsed), (self.unedited(), self)):
+            with suppress(SourceError):
+                for unit in workspace.units(path):
+                    try:
+                        _ = unit.tree
+                    except InvalidSyntax as error:
+                        errors.setdefault((path, unit.cell), error)
+        return list(errors.values())
 
     def _resolve(self, path: str) -> str:
         return os.path.realpath(self.root / path)

@@ -2,6 +2,18 @@
 
 from gradrepair.static._check import check_file, unparsed_cell
 from gradrepair.static._finding import Finding, Fix
-from gradrepair.static._fixes import fix_all, fixes
+from gradrepair.static._fixes import best_fix, fix_all, fix_found, fixes
+from gradrepair.static._unchecked import Obstacle, Unchecked
 
-__all__ = ["Finding", "Fix", "check_file", "fix_all", "fixes", "unparsed_cell"]
+__all__ = [
+    "Finding",
+    "Fix",
+    "Obstacle",
+    "Unchecked",
+    "best_fix",
+    "check_file",
+    "fix_all",
+    "fix_found",
+    "fixes",
+    "unparsed_cell",
+]

@@ -28,7 +28,7 @@ def check_file(path: str, workspace: Workspace) -> list[Finding]:
 def unparsed_cell(path: str, workspace: Workspace) -> int | None:
     """The first cell of a notebook that is not valid Python. Only those above it are checked."""
     unparsed = Project(workspace).file(os.path.realpath(workspace.root / path)).unparsed
-    return unparsed[0] if unparsed else None
+    return unparsed.cell if unparsed else None
 
 
 def survey_file(project: Project, path: str, *, with_drivers: bool) -> Survey:

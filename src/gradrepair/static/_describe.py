@@ -9,26 +9,15 @@ from gradrepair.static._interpreter.state import Walk
 from gradrepair.static._ordering import Ordering, classify
 
 _WIDEST_CODE = 44
-_DEEDS = {
-    FaultKind.OVERWRITTEN: "overwrites a tensor that {saver} saved for the backward",
-    FaultKind.INPLACE_MODULE: "works in place on a tensor that {saver} saved for the backward",
-    FaultKind.LEAF_WRITE: "writes to a leaf that requires grad, which PyTorch refuses",
-    FaultKind.VIEW_WRITE: "writes to a view that PyTorch does not allow to change",
-    FaultKind.STEP_BEFORE_BACKWARD: "changes weights that a later backward still needs",
-    FaultKind.STALE_FORWARD: "changes the weights of a forward pass that is then used again",
-    FaultKind.CARRIED_GRAPH: "ends an iteration whose graph the next backward reaches into",
-    FaultKind.SECOND_BACKWARD: "frees a graph that a later backward still needs",
-}
-_FREED = "frees the graph of a forward pass that is used again after an update"
+_FREED = "{write} frees the graph of a forward pass that is used again after an update"
 
 
 def describe(walk: Walk, hazard: Hazard, origin: Origin) -> Finding:
     ordering, place = ordering_of(walk, hazard), shown_place(hazard)
     fault, site, node = _fault(walk, hazard, ordering), site_of(place), hazard.node
-    if hazard.write is None and fault.kind in (FaultKind.STEP_BEFORE_BACKWARD, FaultKind.STALE_FORWARD):
-        deed = _FREED
-    else:
-        deed = _DEEDS[fault.kind].format(saver=_saver(node.name if node else ""))
+    is_freed = hazard.write is None and fault.kind in (FaultKind.STEP_BEFORE_BACKWARD, FaultKind.STALE_FORWARD)
+    sentence = _FREED if is_freed else fault.kind.text.found
+    message = sentence.format(write=_subject(hazard, place), saver=_saver(node.name if node else ""))
     if ordering and fault.kind is not FaultKind.STEP_BEFORE_BACKWARD:
         first = (fault.save, "the old value is made here")
     elif node and node.layer_place and not ordering:
@@ -41,7 +30,7 @@ def describe(walk: Walk, hazard: Hazard, origin: Origin) -> Finding:
         (fault.backward, "needed here, the next time" if fault.backward == site else "needed here"),
     ]
     related = tuple((other, label) for other, label in labels if other)
-    return Finding(fault, site, f"{_subject(hazard, place)} {deed}", related, origin)
+    return Finding(fault, site, message, related, origin)
 
 
 def _fault(walk: Walk, hazard: Hazard, ordering: Ordering | None) -> Fault:

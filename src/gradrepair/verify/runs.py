@@ -49,6 +49,7 @@ class Watchers:
 class Runs:
     def __init__(self, launcher: Launcher, options: Options, original: Workspace, watchers: Watchers) -> None:
         self._launcher = launcher
+        self.python = launcher.python
         self._options = options
         self._watchers = watchers
         self._done: dict[tuple[Hashable, Setup], Run] = {}

@@ -12,10 +12,10 @@ import contextlib
 import io
 import linecache
 import os
+import re
 import runpy
 import shlex
 import sys
-import textwrap
 import traceback
 from types import SimpleNamespace
 from typing import Any
@@ -42,21 +42,6 @@ def execute(run: Run, namespace: dict[str, Any]) -> None:
     for index, cell in enumerate(run.cells or []):
         run.report("cell", str(index))
         shell.run_cells([cell])
-
-
-def _without_margin(text: str, name: str) -> str | ast.Module:
-    """A cell may be indented as a whole. Its code keeps the columns that it has in the notebook."""
-    dedented = textwrap.dedent(text)
-    pairs = zip(text.split("\n"), dedented.split("\n"))
-    margin = next((len(one) - len(other) for one, other in pairs if other.strip()), 0)
-    if not margin:
-        return text
-    tree = ast.parse(dedented, name)
-    for node in ast.walk(tree):
-        for field in ("col_offset", "end_col_offset"):
-            if getattr(node, field, None) is not None:
-                setattr(node, field, getattr(node, field) + margin)
-    return tree
 
 
 def _display(*values: object, **options: object) -> None:
@@ -90,10 +75,10 @@ class _Shell:
     def run_cells(self, cells: list[tuple[str, str, bool]]) -> None:
         for name, text, may_raise in cells:
             self._cell = name.rpartition("#cell")[2]
-            linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
+            linecache.cache[name] = (len(text), None, io.StringIO(text).readlines(), name)
             try:
                 with self._until_cell_ends:
-                    code = compile(_without_margin(text, name), name, "exec", self._flags, dont_inherit=True)
+                    code = compile(text, name, "exec", self._flags, dont_inherit=True)
                     self._flags |= code.co_flags & _FUTURE_FLAGS
                     result = eval(code, self.user_ns)
                     if code.co_flags & _CO_COROUTINE:
@@ -141,7 +126,6 @@ class _Shell:
 
     def _expand(self, line: str, variables: dict[str, Any]) -> str:
         """Fill in `$name` and `{expression}`, and leave what cannot be filled in."""
-        import re
 
         def value(match: re.Match[str]) -> str:
             try:
@@ -191,6 +175,12 @@ class _Shell:
 
     def _line_time(self, line: str) -> None:
         exec(line, self.user_ns)
+
+    _line_prun = _line_time
+
+    def _line_timeit(self, line: str) -> None:
+        statement = re.sub(r"^(?:-[nrp] *\S+ +|-[qoct] +)*", "", line)
+        exec(f"def timed():\n {statement or 'pass'}\ntimed()", self.user_ns, {})
 
     def _line_run(self, line: str) -> None:
         words = _words(line)

@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
-from gradrepair.model import GradrepairError
+from gradrepair.model import InvalidSyntax, SourceError
 from gradrepair.source import Unit, Workspace
 from gradrepair.static._interpreter.clues import write_lines
 
@@ -43,14 +43,14 @@ class File:
     def __init__(self, path: str, units: tuple[Unit, ...]) -> None:
         self.path = path
         self.sources: list[Source] = []
-        self.unparsed: tuple[int, str] | None = None  # the cell at which "Run All" would stop, and why
+        self.unparsed: SourceError | None = None  # of the cell at which "Run All" would stop
         for unit in units:
             try:
                 self.sources.append(Source(unit))
-            except GradrepairError as error:
+            except SourceError as error:
                 if unit.cell is None:
                     raise
-                self.unparsed = unit.cell, error.message
+                self.unparsed = error
                 break
 
     @cached_property
@@ -85,11 +85,16 @@ class Project:
         self._search_paths: dict[str, tuple[str, ...]] = {}
         self._files = lru_cache(maxsize=_FILES_KEPT)(self._file)
         self.consulted: set[str] = set()
+        self.unparsed: dict[str, InvalidSyntax] = {}
 
     def file(self, path: str) -> File:
-        """Raises `GradrepairError` if it cannot be read, or is a script that does not parse."""
+        """Raises `SourceError` if it cannot be read, or is a script that does not parse."""
         self.consulted.add(path)
-        return self._files(path)
+        try:
+            return self._files(path)
+        except InvalidSyntax as error:
+            self.unparsed[path] = error
+            raise
 
     def _file(self, path: str) -> File:
         units, slot = self.workspace.units(path), _last_parsed(path)
@@ -150,6 +155,8 @@ def _last_parsed(path: str) -> dict[str, tuple[list[tuple[int | None, str]], Fil
 
 
 def _parse(unit: Unit, text: str) -> ast.Module:
+    if unit.cell is not None:
+        return unit.tree
     # `Unit.tree` also measures the nesting, for LibCST's sake, which costs more than the parse.
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -8,10 +8,10 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from gradrepair.model import GradrepairError
+from gradrepair.source import ENVIRONMENT_MARKS, is_installed
 
 SUFFIXES = (".py", ".ipynb")
-_SKIPPED_NAMES = frozenset({"__pycache__", "node_modules", "site-packages", "dist-packages"})
-_ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
+_SKIPPED_NAMES = frozenset({"__pycache__", "node_modules"})
 
 _Rules = tuple[tuple[str, GitIgnoreSpec], ...]
 """Patterns with the folder that they are relative to, outermost first."""
@@ -46,13 +46,15 @@ class Discovery:
                     raise
                 continue
             names = {entry.name for entry in entries}
-            if current != folder and not names.isdisjoint(_ENVIRONMENT_MARKS):
+            if current != folder and not names.isdisjoint(ENVIRONMENT_MARKS):
                 continue
             rules += _read_rules(current, ".gitignore") if ".gitignore" in names else ()
             folders = []
             for entry in entries:
                 is_folder = entry.is_dir(follow_symlinks=False)
-                if is_folder and (entry.name.startswith(".") or entry.name in _SKIPPED_NAMES):
+                if is_folder and (
+                    entry.name.startswith(".") or entry.name in _SKIPPED_NAMES or is_installed(entry.name)
+                ):
                     continue
                 if not is_folder and not (entry.name.endswith(SUFFIXES) and entry.is_file(follow_symlinks=False)):
                     continue

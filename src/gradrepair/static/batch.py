@@ -3,7 +3,6 @@
 import gc
 import multiprocessing
 import os
-import re
 import signal
 import symtable
 import sys
@@ -14,33 +13,25 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from gradrepair.model import GradrepairError, Site
+from gradrepair.model import InvalidSyntax, SourceError
 from gradrepair.source import Workspace
 from gradrepair.static._check import collector_paused, reportable, survey_file
 from gradrepair.static._explore import Survey
 from gradrepair.static._finding import Finding
 from gradrepair.static._interpreter.clues import is_inert
 from gradrepair.static._interpreter.sources import Project
+from gradrepair.static._unchecked import Unchecked, unchecked
 
 _FILES_IN_A_CHUNK = 24  # neighbours, which import the same files
-_SYNTAX_ERROR = re.compile(r"(?:, cell (\d+))?(?::(\d+))? is not valid Python: (.*)", re.DOTALL)
 
 _worker_project: Project | None = None
 
 
 @dataclass(frozen=True)
-class Unchecked:
-    """A file that could not be checked, or not to its end."""
-
-    site: Site
-    rule: str  # "invalid-syntax" or "unreadable"
-    message: str
-
-
-@dataclass(frozen=True)
 class _Result:
     survey: Survey
-    unchecked: Unchecked | None = None
+    error: SourceError | None = None  # why the file was not checked to its end
+    unparsed: tuple[InvalidSyntax, ...] = ()  # of the files that it leads to
     consulted: frozenset[str] = frozenset()  # the files on which its findings depend
 
 
@@ -58,7 +49,9 @@ class Batch:
 
     @property
     def unchecked(self) -> list[Unchecked]:
-        return [result.unchecked for result in self._results.values() if result.unchecked]
+        results = self._results.values()
+        reached = (error for result in results for error in result.unparsed)
+        return unchecked((result.error for result in results if result.error), reached)
 
     def findings(self, workspace: Workspace) -> list[Finding]:
         """Called again, after a fix, it checks only the files whose findings that fix may have changed."""
@@ -134,19 +127,12 @@ def _survey(project: Project, task: _Task) -> _Result:
         unparsed = project.file(path).unparsed
         gc.freeze()  # the collection below need not scan the syntax tree, which has no cycles
         survey = survey_file(project, path, with_drivers=alone)
-    except GradrepairError as error:
-        return _Result(Survey(), _unchecked(path, error.message))
+    except SourceError as error:
+        return _Result(Survey(), error)
     if survey.steps:
         gc.collect(0)  # a walk leaves cycles, which would keep its syntax trees alive
-    unchecked = _unchecked(path, unparsed[1]) if unparsed else None
-    return _Result(survey, unchecked, frozenset(project.consulted if survey.findings else ()))
-
-
-def _unchecked(path: str, message: str) -> Unchecked:
-    if match := _SYNTAX_ERROR.match(message.removeprefix(path)):
-        cell, line, reason = match.groups()
-        return Unchecked(Site(path, int(line or 1), cell=int(cell) if cell else None), "invalid-syntax", reason)
-    return Unchecked(Site(path, 1), "unreadable", message.replace(path, "the file"))
+    others = tuple(project.unparsed[other] for other in project.consulted & project.unparsed.keys())
+    return _Result(survey, unparsed, others, frozenset(project.consulted if survey.findings else ()))
 
 
 def _needs_no_tree(project: Project, path: str) -> bool:

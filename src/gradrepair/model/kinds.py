@@ -1,0 +1,86 @@
+"""The kinds of fault, each with all that gradrepair says about it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
+
+
+@dataclass(frozen=True, kw_only=True)
+class KindText:
+    """In `seen` and `found`, `{write}` stands for the write's source, and `{saver}` for the operation that saved."""
+
+    rule: str  # describes the kind, in a list of rules
+    seen: str  # heads a fault that a run met
+    found: str  # heads a finding of `check`
+    write: str  # what to call the write where its source is unknown or long
+    advice: str  # what a person can do, where no repair is proven
+
+
+class FaultKind(StrEnum):
+    """The values are the rule names in reports, `--select` and `# gradrepair: ignore[...]`."""
+
+    text: KindText
+
+    def __new__(cls, name: str, text: KindText) -> Self:
+        kind = str.__new__(cls, name)
+        kind._value_, kind.text = name, text
+        return kind
+
+    OVERWRITTEN = "overwritten-tensor", KindText(
+        rule="A write changes a tensor that an operation saved for the backward.",
+        seen="{write} changed a tensor that a backward still needs",
+        found="{write} overwrites a tensor that {saver} saved for the backward",
+        write="a write",
+        advice="write into a copy, or give the operation that saves the tensor a `.clone()` of it",
+    )  # fmt: skip
+    INPLACE_MODULE = "inplace-module", KindText(
+        rule="A module or function with inplace=True overwrites a saved tensor.",
+        seen="{write} overwrote its input, which a backward still needs",
+        found="{write} works in place on a tensor that {saver} saved for the backward",
+        write="an in-place call",
+        advice="turn the in-place flag off, or pass a `.clone()` if other code relies on the write",
+    )  # fmt: skip
+    LEAF_WRITE = "leaf-write", KindText(
+        rule="An in-place operation writes to a leaf that requires grad.",
+        seen="{write} writes to a leaf that requires grad, which PyTorch refuses",
+        found="{write} writes to a leaf that requires grad, which PyTorch refuses",
+        write="an in-place operation",
+        advice="write under `torch.no_grad()` to change the leaf itself, or else into a `.clone()` of it",
+    )  # fmt: skip
+    VIEW_WRITE = "view-write", KindText(
+        rule="An in-place operation writes to a view that PyTorch does not allow to change.",
+        seen="{write} writes to a kind of view that PyTorch keeps read-only",
+        found="{write} writes to a view that PyTorch does not allow to change",
+        write="an in-place operation",
+        advice="`.clone()` the view before writing to it",
+    )  # fmt: skip
+    STEP_BEFORE_BACKWARD = "step-before-backward", KindText(
+        rule="An update changes weights that a later backward still needs.",
+        seen="{write} changed weights that a later backward still needs",
+        found="{write} changes weights that a later backward still needs",
+        write="an update",
+        advice="run this backward before the update, with `inputs=` naming the parameters that it is meant to train, "
+        "or compute its loss after the update",
+    )  # fmt: skip
+    STALE_FORWARD = "stale-forward", KindText(
+        rule="One forward pass feeds several steps of the same optimizer.",
+        seen="a forward pass is reused after {write} has changed its weights",
+        found="{write} changes the weights of a forward pass that is then used again",
+        write="an update",
+        advice="run the forward pass again after each update, on the same data and the same actions",
+    )  # fmt: skip
+    CARRIED_GRAPH = "carried-graph", KindText(
+        rule="State keeps the graph of an earlier iteration.",
+        seen="a backward reaches into the graph of an earlier iteration",
+        found="{write} ends an iteration whose graph the next backward reaches into",
+        write="an update",
+        advice="`.detach()` the value wherever it is stored for a later iteration; "
+        "or, if the loss is meant to train it, store its input and compute it again",
+    )  # fmt: skip
+    SECOND_BACKWARD = "second-backward", KindText(
+        rule="A backward runs through a graph that an earlier one freed.",
+        seen="{write} freed a graph that a later backward still needs",
+        found="{write} frees a graph that a later backward still needs",
+        write="a backward",
+        advice="detach what the first backward should not train, or else pass it `retain_graph=True`",
+    )  # fmt: skip
