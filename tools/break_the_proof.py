@@ -52,6 +52,7 @@ BREAKS = [
     ("growing_list", "verify/readings/truncated.py", "if _grows(observed)", "if False"),
     ("too_much_noise", "verify/agreement.py", "if _is_blurred(wanted, agreement)", "if False"),
     ("without_gradients", "verify/agreement.py", "if not informative", "if False"),
+    ("tests/verify/test_reach.py", "verify/reach.py", "if not muted:", "if True:"),
 ]
 
 

@@ -10,6 +10,7 @@ from gradrepair.verify.agreement import compare
 from gradrepair.verify.conditions import Coverage, Patch, first_refusal
 from gradrepair.verify.diagnosis import Diagnosis
 from gradrepair.verify.observed import Observed
+from gradrepair.verify.reach import reach_difference
 from gradrepair.verify.readings import recomputed
 from gradrepair.verify.runs import Runs, code_name
 from gradrepair.verify.trace import Run
@@ -73,6 +74,8 @@ def judge_edit(
     verdict = compare(runs, before, setup, runs.get(after, diagnosis.setup(after, readings)))
     if verdict.proven and setup.frozen:
         verdict = _check_beyond_frozen(diagnosis, before, after, mended) or verdict
+    if verdict.proven:
+        verdict = reach_difference(runs, before, setup, after, diagnosis.setup(after, readings)) or verdict
     return replace(verdict, readings=readings)
 
 

@@ -23,6 +23,7 @@ class Setup:
     frozen: bool = False
     truncate: bool = False
     hold: tuple[tuple[str, str], ...] = ()
+    unmute: tuple[str, ...] = ()
     jitter: bool = False
     bridge_silent: bool = True
     bridge_deliberate: bool = False
@@ -131,7 +132,7 @@ class Runs:
         plan = {**self._extent, **vars(setup), **granted.plan}
         del plan["repeat"]
         plan["thorough"] = bool(self._thorough or plan.get("hunt") or setup.truncate or setup.hold)
-        if not (setup.frozen or setup.jitter):
+        if not (setup.frozen or setup.jitter or setup.unmute):
             plan["edited"] = [[code_name(site), site.line, site.end_line] for site in self.edited(workspace)]
         outcome = self._launcher.run(
             workspace.overlay(),

@@ -65,6 +65,7 @@ class Trace:
     revisited: tuple[Stack, ...]  # those of them whose graph a later backward needed
     idle: Sequence[str]  # a parameter of each optimizer that did not step after the last fault
     stale_use: Stack  # the first backward that crossed graph older than an update
+    muted: Sequence[str]  # the operations that let no gradient of some term through, whenever it was there
     spared: bool  # a backward crossed graph that PyTorch would have freed
     still_held: Mapping[str, int]
     untaken: frozenset[tuple[str, int]]

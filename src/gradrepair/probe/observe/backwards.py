@@ -15,6 +15,7 @@ from .context import Context
 from .findings import Findings
 from .graph import Crossing, Graph, OldGraph, find_old
 from .history import Event
+from .muted import MutedTerms
 from .order import Order
 from .patching import Function, wrap
 from .sketch import sketch
@@ -35,6 +36,7 @@ class Backwards:
         self._loosening = True
         self.on_enter: Callable[[Trail, int], None] = lambda trail, mask: None
         self.on_graph: Callable[[Graph], None] = lambda graph: None
+        self.muted = MutedTerms(context.plan.unmute)
         self.losses = array("d")
         self.loose: dict[int, list[float]] = {}  # by leaf, gradients that no update has followed; the rest negative
         self.devices: set[str] = set()
@@ -87,7 +89,7 @@ class Backwards:
         self.on_graph(graph)
         self._forget_zeroed(graph.mask)
         context.saves.changes.clear()
-        with self._reading(roots, graph, may_be_old), self._under_way(event):
+        with self.muted.watching(graph, trail), self._reading(roots, graph, may_be_old), self._under_way(event):
             result = original(**given)
         self._give_gradient(event, graph.mask)
         faults = sum(finding.count for finding in self._findings.all())

@@ -202,6 +202,7 @@ class Observer:
             "revisited": [context.trails.export(trail) for trail in self._order.revisited],
             "idle": self._horizon.idle_optimizers(),
             "stale_use": context.trails.export(self._order.stale_use or ()),
+            "muted": backwards.muted.operations(),
             "spared": self._order.spared,
             "still_held": self._still_held,
             "dozed": context.lines.dozed,

@@ -28,6 +28,7 @@ class Plan:
     frozen: bool = False
     truncate: bool = False
     hold: list[list[str]] = field(default_factory=list)  # (made, used) pairs of statements to cut between
+    unmute: list[str] = field(default_factory=list)  # operations at which a muted term gets a weight
     jitter: bool = False  # disturb the last bits of each gradient, to see how far rounding spreads
 
     # What to look at.

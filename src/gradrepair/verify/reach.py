@@ -1,0 +1,30 @@
+"""Compares which terms of the loss reach which leaves, where their gradient is 0 and values cannot show it.
+
+If the reference has a muted term, both programs run once more with a small weight in its place. What the term reaches
+then shows in the updates, however a patch has merged, split or reordered the backwards.
+"""
+
+from dataclasses import replace
+
+from gradrepair.model import Verdict
+from gradrepair.source import Workspace
+from gradrepair.verify.agreement import compare
+from gradrepair.verify.runs import Runs, Setup
+
+
+def reach_difference(
+    runs: Runs, before: Workspace, reference: Setup, after: Workspace, candidate: Setup
+) -> Verdict | None:
+    """The verdict against a patch whose muted terms reach other leaves, or reach them otherwise; else None."""
+    muted = tuple(sorted({operation for trace in runs.get(before, reference).traces for operation in trace.muted}))
+    if not muted:
+        return None
+    unmuted = runs.get(after, replace(candidate, unmute=muted))
+    verdict = compare(runs, before, replace(reference, unmute=muted), unmuted, effects=False)
+    if verdict.proven:
+        return None
+    term = "a term of the loss that has no weight yet"
+    if verdict.outcome == "undecided":
+        return replace(verdict, reason=f"{term} could not be compared: {verdict.reason}")
+    reached = verdict.parameter or "the model"
+    return replace(verdict, reason=f"{term} no longer reaches {reached} as it did. Given a weight: {verdict.reason}")
