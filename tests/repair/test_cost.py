@@ -36,13 +36,13 @@ for step in range(4):
 @pytest.fixture
 def plans(monkeypatch):
     """The plan of each run that is started."""
-    started, run = [], Launcher.run
+    started, run = [], Launcher._attempt
 
-    def counted(launcher, sources, plan, **watchers):
-        started.append(plan)
-        return run(launcher, sources, plan, **watchers)
+    def counted(launcher, request, *rest):
+        started.append(request["plan"])
+        return run(launcher, request, *rest)
 
-    monkeypatch.setattr(Launcher, "run", counted)
+    monkeypatch.setattr(Launcher, "_attempt", counted)
     return started
 
 

@@ -62,9 +62,7 @@ def test_the_exact_reading_comes_first_and_another_can_be_picked(project):
     assert picked.verdict.readings == (Reading.RECOMPUTED,)
 
 
-def test_other_readings_come_with_their_distance(project, monkeypatch):
-    monkeypatch.setattr("gradrepair.repair._jobs._QUICK_SECONDS", float("inf"))
-
+def test_other_readings_come_with_their_distance(project):
     (other,) = project.repair(GAN, alternatives=True).alternatives
 
     assert other.reading == Reading.RECOMPUTED

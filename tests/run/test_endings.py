@@ -109,7 +109,7 @@ def test_the_observer_stops_an_endless_program(programs):
     """
     progress = []
     outcome = programs.launcher(source).run({}, {"steps": 5}, on_progress=progress.append)
-    assert (outcome.halted, outcome.status, outcome.failure, len(outcome.records)) == (True, None, "", 1)
+    assert (outcome.halted, outcome.status, outcome.failure, len(outcome.traces)) == (True, None, "", 1)
     assert progress and not is_running(outcome.output.split()[0])
 
 

@@ -84,15 +84,15 @@ def test_exit_status(programs, argument, status, output):
 
 @pytest.mark.parametrize("command", [("train.py",), ("python", "-m", "train"), ("sh", "-c", "cd . && python train.py")])
 def test_training_is_observed_from_a_warm_start(programs, command):
-    outcome = programs.run(TRAINS + "import sys; print('_gradrepair_probe.launch.fork_server' in sys.modules)", command)
-    assert (outcome.output, len(outcome.records)) == ("True\n", 1)
+    outcome = programs.run(TRAINS + "import sys; print('_gradrepair.probe.launch.fork_server' in sys.modules)", command)
+    assert (outcome.output, len(outcome.traces)) == ("True\n", 1)
 
 
 def test_torchrun_starts_warm_and_observed_ranks(programs):
     source = """
         import os, sys, torch
         torch.ones(1, requires_grad=True).sum().backward()
-        warm = "_gradrepair_probe.launch.fork_server" in sys.modules
+        warm = "_gradrepair.probe.launch.fork_server" in sys.modules
         os.write(1, f"rank {os.environ['RANK']} {warm} {torch.get_num_threads()} {torch.initial_seed()}\\n".encode())
     """
     command = ("torchrun", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
@@ -100,7 +100,7 @@ def test_torchrun_starts_warm_and_observed_ranks(programs):
     threads = min(int(os.environ.get("OMP_NUM_THREADS", 1)), os.cpu_count())
     ranks = sorted(line for line in outcome.output.splitlines() if line.startswith("rank"))
     assert ranks == [f"rank 0 True {threads} 0", f"rank 1 True {threads} 1"], outcome.output
-    assert len(outcome.records) == 2
+    assert len(outcome.traces) == 2
 
 
 def test_a_stand_in_has_the_files_and_the_fate_of_its_process(programs):
@@ -130,7 +130,7 @@ def test_data_loader_workers(programs, method):
     """
     launcher = programs.launcher(source)
     first, second = launcher.run({}, {}), launcher.run({}, {})
-    assert (first.status, len(first.records)) == (0, 1), first.output
+    assert (first.status, len(first.traces)) == (0, 1), first.output
     assert first.output == second.output
 
 
@@ -139,7 +139,7 @@ def test_settings_made_before_the_import_take_effect(programs):
         import os, sys
         os.environ["TORCHDYNAMO_VERBOSE"] = "1"
         import torch._dynamo
-        print(torch._dynamo.config.verbose, "_gradrepair_probe.launch.fork_server" in sys.modules)
+        print(torch._dynamo.config.verbose, "_gradrepair.probe.launch.fork_server" in sys.modules)
     """
     assert programs.output(source) == "True True\n"
 

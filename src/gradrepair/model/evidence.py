@@ -3,18 +3,23 @@
 A *leaf* is a tensor that training updates or takes the gradient of. Leaves are numbered within one fault's evidence.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum
 from typing import Literal
 
-from gradrepair.model.site import Stack
+from .site import Stack
 
 
-class EventKind(StrEnum):
+class EventKind(str, Enum):
     FORWARD = "forward"  # a statement that built part of a graph
     BACKWARD = "backward"  # `backward` or `torch.autograd.grad`
     ZERO = "zero"  # `zero_grad` of an optimizer or a module
     UPDATE = "update"  # an optimizer's step, or any other write to a leaf
+
+    def __str__(self) -> str:
+        return self.value
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,17 @@ class Holder:
     containers: tuple[str, ...] = ()  # what lies around the tensors, outermost first: ("list", "tuple")
     mixed: bool = False  # the innermost container also holds things that are not tensors
     old: int = 0  # how many of its tensors carry old graph now; 0 if the state has already been replaced
+    reset_method: str | None = None  # the owner's, as spiking neurons and other stateful layers have one
+
+    @property
+    def key(self) -> str:
+        """Names it in any run, and from any frame."""
+        return f"{self.owner}.{self.attribute}" if self.owner else self.expression
+
+    @property
+    def is_pool(self) -> bool:
+        """Whether it is a container in which old values gather."""
+        return bool(self.old and set(self.containers) - {"tuple"})
 
 
 @dataclass(frozen=True)

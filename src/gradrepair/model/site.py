@@ -1,5 +1,7 @@
 """Places in source code."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 

@@ -4,7 +4,9 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
+from gradrepair.diagnose.meanings import recomputed
 from gradrepair.model import GradrepairError, Options, Reading, Repair, Target, Verdict
+from gradrepair.probe.records import Setup
 from gradrepair.repair import _triage
 from gradrepair.repair._advice import advised
 from gradrepair.repair._alternatives import alternatives, other_readings, second_opinion
@@ -19,11 +21,10 @@ from gradrepair.source import Workspace
 from gradrepair.transform import check_names
 from gradrepair.verify.diagnosis import Diagnosis
 from gradrepair.verify.proof import prove
-from gradrepair.verify.readings import recomputed
-from gradrepair.verify.runs import Runs, Setup, Watchers
+from gradrepair.verify.runs import Runs, Watchers
 
 _DEFAULTS = Options()
-_QUICK_SECONDS = 4.0  # for runs longer than this, another reading is named but not proven unasked
+_CHEAP_EFFORT = 4.0  # see `Trace.effort`
 
 
 def repair(
@@ -42,7 +43,7 @@ def repair(
         solution = Search(diagnosis, options, listener).solve()
         result = Result(solution.workspace, solution.repairs, solution.verdict)
         if solution.proven:
-            if options.alternatives and diagnosis.runs.seconds < _QUICK_SECONDS:
+            if options.alternatives and _is_cheap(diagnosis):
                 result = replace(result, alternatives=tuple(alternatives(diagnosis, solution, options, listener)))
             else:
                 notes = (f"`--reading {reading}` fits too, and was not tried" for reading in other_readings(solution))
@@ -94,6 +95,12 @@ def verify(
         return _completed(Result(patched, repairs, verdict, notes=tuple(notes)), diagnosis)
 
 
+def _is_cheap(diagnosis: Diagnosis) -> bool:
+    """Whether a run is little work, with no long loading, so that other readings can be proven unasked."""
+    traces = diagnosis.run(diagnosis.runs.original).traces
+    return all(trace.effort < _CHEAP_EFFORT and not trace.tracing_was_paused for trace in traces)
+
+
 def _judged(diagnosis: Diagnosis, patched: Workspace, repairs: tuple[Repair, ...], forced: Reading | None) -> Verdict:
     fitting = [(forced,) if forced in each.fault.readings else each.fault.readings for each in repairs]
     for each in repairs:
@@ -113,8 +120,8 @@ def _judged(diagnosis: Diagnosis, patched: Workspace, repairs: tuple[Repair, ...
 
 def _right_if_meant(diagnosis: Diagnosis, patched: Workspace) -> Verdict | None:
     """A patch that recomputes what may be a target is not wrong for certain: that reading needs the user's word."""
-    stale = (each for each in diagnosis.faults(diagnosis.runs.original) if each.is_order and each.record["stale"])
-    if not any(map(recomputed.doubt, stale)):
+    outdated = (seen.facts.old_graph for seen in diagnosis.faults(diagnosis.runs.original) if seen.facts.outdated)
+    if not any(use and recomputed.may_be_target(use) for use in outdated):
         return None
     told = Diagnosis(diagnosis.runs, diagnosis.plain, Reading.RECOMPUTED)
     if not _judged(told, patched, _settled_faults(told), Reading.RECOMPUTED).proven:
@@ -130,7 +137,7 @@ def _settled_faults(diagnosis: Diagnosis) -> tuple[Repair, ...]:
     distinct: dict[Hashable, Repair] = {}
     for seen in diagnosis.faults(original):
         fault = diagnosis.settled(original, seen).fault
-        distinct.setdefault((*seen.pools, fault.readings) if seen.pools else id(seen), Repair(fault))
+        distinct.setdefault((*seen.facts.pools, fault.readings) if seen.facts.pools else id(seen), Repair(fault))
     return tuple(distinct.values())
 
 

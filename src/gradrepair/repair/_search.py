@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
-from gradrepair.model import Attempt, Candidate, Fault, Options, Repair, Site, Verdict
+from gradrepair.model import Attempt, Candidate, Fault, FaultKind, Options, Repair, Site, Verdict
 from gradrepair.repair._advice import advised
 from gradrepair.repair._retaining import freeing_at, suspects
 from gradrepair.repair.result import Listener
@@ -142,7 +142,7 @@ class Search:
             return Verdict("wrong", soundness.remaining(hidden[0])), False
         verdict = judge_edit(diagnosis, before, after, (candidate.reading,), [] if left else [seen])
         # A run shows only the first refused view, so the next one is no fault of this edit.
-        return verdict, not left and all(each.record["family"] == "view" for each in new)
+        return verdict, not left and all(each.fault.kind is FaultKind.VIEW_WRITE for each in new)
 
 
 def as_unedited(fault: Fault, workspace: Workspace) -> Fault:

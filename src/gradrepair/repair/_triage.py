@@ -15,7 +15,7 @@ def check_usable(run: Run, target: Target) -> None:
     if run.error and not faults:
         raise GradrepairError(f"the program fails for another reason: {_headline(run.error)}", output=run.output)
     if run.error:
-        went_on = run.iterations > max(fault["iteration"] for fault in faults)
+        went_on = run.iterations > max(fault.iteration for fault in faults)
         program = next((word for word in target.command if "=" not in word), "")
         is_notebook = program.endswith(".ipynb")  # its later cells do not matter
         if not backwards or not (went_on or is_notebook):
@@ -35,17 +35,18 @@ def check_usable(run: Run, target: Target) -> None:
 def notes_on(run: Run) -> list[str]:
     notes = [f"later on, the program fails for another reason: {_headline(run.error)}"] if run.error else []
     for fault in (fault for trace in run.traces for fault in trace.faults):
-        if fault.get("freeing_trains_several") and not fault["stale"] and not fault["adversary"]:
-            line = fault["write"][-1]["line"]
+        use = fault.old_graph
+        if use and use.freeing_trains_several and not use.outdated and not use.freeing_trains_adversary:
+            line = fault.write[-1].line
             notes.append(
                 f"the backward on line {line} trains the parameters of more than one optimizer. If it is meant for "
                 "one of them, as a critic's loss is, detach its input, and keep no graph"
             )
-        if fault.get("idle_write") and fault["write"] and fault["operation"] not in IN_PLACE_RESHAPES:
-            line = fault["write"][-1]["line"]
+        if fault.changed_no_value and fault.write and fault.evidence.operation not in IN_PLACE_RESHAPES:
+            line = fault.write[-1].line
             notes.append(f"the write on line {line} changed no value in this run, so its effect was not compared")
     if not run.finished and any(trace.faults for trace in run.traces):
-        idle = dict.fromkeys(name for trace in run.traces for name in trace.idle)
+        idle = dict.fromkeys(name for trace in run.traces for name in trace.optimizers_not_stepped)
         notes += [
             f"the optimizer of {name} did not step after the fault, so its gradients were not compared" for name in idle
         ]

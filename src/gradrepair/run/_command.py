@@ -14,7 +14,7 @@ from gradrepair.model import GradrepairError, Target
 _PYTHON = re.compile(r"python[\d.]*")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _HAS_TORCH = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torch') is None)"
-_RUN_NOTEBOOK = "import sys; sys.modules['_gradrepair_probe.launch.boot'].notebook()"
+_RUN_NOTEBOOK = "import sys; sys.modules['_gradrepair.probe.launch.boot'].notebook()"
 _FLAGS_WITH_VALUE = ("-W", "-X", "--check-hash-based-pycs")
 
 

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,6 +25,7 @@ from gradrepair.run._outcome import (
 )
 from gradrepair.run._servers import Servers, remove
 from gradrepair.run._start import Start
+from gradrepair.run._traces import read_trace
 from gradrepair.run._watch import Listeners, Watch, read_count
 
 _MARSHAL_VERSION = 4  # which Python 3.4 and later read
@@ -89,58 +91,63 @@ class Launcher:
         sources: Mapping[str, bytes],
         plan: Mapping[str, object],
         *,
+        revise: Callable[[Outcome], Mapping[str, object] | None] | None = None,
         timeout: float | None = None,
         on_progress: Callable[[int], None] | None = None,
         on_output: Callable[[str], None] | None = None,
         cancelled: Callable[[], bool] | None = None,
     ) -> Outcome:
-        """Run the program with `sources` in place of those files, and hand `plan` to the observer in each process."""
+        """Run the program with `sources` in place of those files, and hand `plan` to the observer in each process.
+
+        This is the one loop that decides on another run. The program is started again if it has to be started in
+        another way, if a notebook's cell took the trace with it, or if `revise` returns a new plan.
+        """
         timeout = self._options.timeout if timeout is None else timeout
         is_first = self._start is None
         if is_first:
             self._refuse_oversized()
-        request = self._request(sources, plan)
         listeners = Listeners(on_progress, on_output, cancelled)
-        outcome, reports = self._attempt(request, timeout, listeners)
-        if is_first:
-            self._remarks = (*outcome.notes, *likely_causes(outcome, reports, self._command))
-            return self._without_fatal_cell(outcome, reports, request, timeout, listeners) or outcome
-        return outcome
-
-    def _without_fatal_cell(
-        self, outcome: Outcome, reports: Reports, request: dict[str, Any], timeout: float, listeners: Listeners
-    ) -> Outcome | None:
-        """A cell that hangs or crashes takes the trace with it. Below a fault, it matters no more than an error."""
-        index = int(reports.get("cell", ["0"])[-1])
-        if not index or not outcome.failure or outcome.records or "torch" not in reports:
-            return None
-        cells = _cells.failing_at(request["cells"], index, outcome.failure)
-        shorter, _ = self._attempt(request | {"cells": cells}, timeout, listeners)
-        if not any(record.get("faults") for record in shorter.records):
-            return None
-        self._fatal_cell = index, outcome.failure
-        return shorter
-
-    def _attempt(self, request: dict[str, Any], timeout: float, listeners: Listeners) -> tuple[Outcome, Reports]:
-        self._start = self._start or self._first_start(request)
+        whole: Outcome | None = None  # of a notebook that is being tried without its fatal cell
         while True:
-            start: Start = self._start
-            folder = Path(tempfile.mkdtemp(prefix="run-", dir=self._servers.scratch))
-            private = Path(f"{folder}-private")
-            try:
-                request |= {"folder": str(folder), "private": str(private)}
-                request |= {"cuda_factories": start.cuda_factories, "cuda_indices": start.cuda_indices}
-                (folder / "run").write_bytes(marshal.dumps(request, _MARSHAL_VERSION))
-                watch = Watch(folder, timeout, listeners)
-                watch.follow(self._servers.warm(start.settings, start.imports) if start.warm else self._servers.keeper)
-                reports = _read_reports(folder)
-                again = start.after(reports, watch.output, served=watch.started is not None or bool(watch.stopped))
-                if again == start:
-                    return self._outcome(watch, reports, folder, timeout, request["sandbox"]), reports
-                self._start = again
-            finally:
-                remove(folder)
-                remove(private)
+            attempt = self._attempt(self._request(sources, plan), timeout, listeners)
+            if isinstance(attempt, Start):
+                self._start = attempt
+                continue
+            outcome, reports = attempt
+            if is_first:
+                self._remarks = (*outcome.notes, *likely_causes(outcome, reports, self._command))
+                is_first, self._fatal_cell = False, _fatal_cell(outcome, reports)
+                if self._fatal_cell:
+                    whole = outcome
+                    continue
+            if whole is not None and not any(trace.faults for trace in outcome.traces):
+                outcome, self._fatal_cell = whole, None  # below a fault it would not matter, but there is none
+            revised = revise(outcome) if revise else None
+            if revised is None:
+                return outcome
+            plan, whole, listeners = revised, None, replace(listeners, on_output=None)
+
+    def _attempt(
+        self, request: dict[str, Any], timeout: float, listeners: Listeners
+    ) -> tuple[Outcome, Reports] | Start:
+        """Start the program once. Returns how it ended, or the way in which it has to be started instead."""
+        start = self._start = self._start or self._first_start(request)
+        folder = Path(tempfile.mkdtemp(prefix="run-", dir=self._servers.scratch))
+        private = Path(f"{folder}-private")
+        try:
+            request |= {"folder": str(folder), "private": str(private)}
+            request |= {"cuda_factories": start.cuda_factories, "cuda_indices": start.cuda_indices}
+            (folder / "run").write_bytes(marshal.dumps(request, _MARSHAL_VERSION))
+            watch = Watch(folder, timeout, listeners)
+            watch.follow(self._servers.warm(start.settings, start.imports) if start.warm else self._servers.keeper)
+            reports = _read_reports(folder)
+            again = start.after(reports, watch.output, served=watch.started is not None or bool(watch.stopped))
+            if again != start:
+                return again
+            return self._outcome(watch, reports, folder, timeout, request["sandbox"]), reports
+        finally:
+            remove(folder)
+            remove(private)
 
     def _refuse_oversized(self) -> None:
         from gradrepair.source import Workspace  # not before the server has been started, which takes longer
@@ -212,14 +219,14 @@ class Launcher:
                 status, reports, watch.output, abandoned=bool(ending.get("abandoned")) and not traces
             )
         failure += failure and last_place(watch.output, self._target.root.resolve())
-        way_back = read_count(folder / "way-back") if timed_out and not traces else None
-        if way_back == 0:
+        safe_extent = read_count(folder / "safe-extent") if timed_out and not traces else None
+        if safe_extent == 0:
             failure += ", too soon after its in-place fault for a repair to be proven"
         records = []
         for path in traces:
             try:
-                records.append(json.loads(path.read_bytes()))
-            except ValueError:
+                records.append(read_trace(path.read_bytes()))
+            except json.JSONDecodeError:
                 failure = failure or "a process of the program was killed while it wrote its trace"
         notes = [*reports.get("note", ()), *sandbox_notes(sandbox, asked=bool(self._sandbox))]
         out_of_memory = "memory" in ending or ran_out_of_memory(status, watch.output)
@@ -231,13 +238,19 @@ class Launcher:
             halted=halted,
             timed_out=timed_out,
             output=without_our_frames(watch.output),
-            records=tuple(records),
+            traces=tuple(records),
             failure=failure,
             notes=tuple(dict.fromkeys(notes)),
             seconds=0.0 if watch.started is None else time.monotonic() - watch.started,
-            way_back=way_back or 0,
+            backwards_before_timeout=safe_extent or 0,
             out_of_memory=out_of_memory,
         )
+
+
+def _fatal_cell(outcome: Outcome, reports: Reports) -> tuple[int, str] | None:
+    """The index of the notebook's cell that hung or crashed and so took the trace with it, and what happened."""
+    index = int(reports.get("cell", ["0"])[-1])
+    return (index, outcome.failure) if index and outcome.failure and not outcome.traces and "torch" in reports else None
 
 
 def _read_reports(folder: Path) -> Reports:

@@ -4,8 +4,8 @@ import re
 import signal
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from gradrepair.probe.records import Trace
 from gradrepair.run._environment import SITE
 
 Reports = dict[str, list[str]]
@@ -39,11 +39,11 @@ class Outcome:
     halted: bool  # the probe stopped it
     timed_out: bool
     output: str  # the end of stdout and stderr
-    records: tuple[dict[str, Any], ...]  # each `trace-*.json` in the run's folder, by file name
+    traces: tuple[Trace, ...]  # of each process that trained, in the order that they ended
     failure: str  # a named cause, where the program did not simply end or raise; else ""
     notes: tuple[str, ...]
     seconds: float
-    way_back: int = 0  # if it timed out after a fault: how many backwards a run can safely be given
+    backwards_before_timeout: int = 0  # if it timed out after a fault: how many backwards a run can safely be given
     out_of_memory: bool = False  # that is the failure, and it says nothing about the program's edits
 
 

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gradrepair.model import Verdict
+from gradrepair.probe.records import Setup, Trace
 from gradrepair.source import Workspace
 from gradrepair.verify.effects import effect_difference
 from gradrepair.verify.gradients import Agreement, Difference, compare_loose, compare_updates, count_difference
-from gradrepair.verify.runs import Runs, Setup
-from gradrepair.verify.trace import Run, Trace
+from gradrepair.verify.runs import Runs
+from gradrepair.verify.trace import Run
 
 
 def compare(
@@ -41,7 +42,7 @@ def compare(
     informative = not whole
     for index, (wanted, found) in enumerate(zip(reference.traces, candidate.traces, strict=True)):
         agreement = compare_updates(wanted, found, variant(index, jitter=True), before)
-        if whole and (not wanted.leaves or runs.compares_loose_gradients):
+        if whole and (not wanted.leaves or runs.compares_unconsumed_gradients):
             compare_loose(wanted, found, agreement)
         if whole and (miscount := count_difference(wanted, found)):
             agreement.note(miscount)
@@ -79,5 +80,5 @@ def _wrong(verdict: Verdict, difference: Difference, trace: Trace) -> Verdict:
 
 def _is_blurred(reference: Trace, agreement: Agreement) -> bool:
     """Training amplifies rounding without end. That is no matter once the steps after each fault have been seen."""
-    last_fault = max((fault["backwards"] for fault in reference.faults), default=1)
+    last_fault = max((fault.backwards for fault in reference.faults), default=1)
     return bool(agreement.blurred_from <= last_fault + reference.backwards / reference.iterations)

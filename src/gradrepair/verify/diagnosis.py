@@ -1,17 +1,15 @@
-"""The faults of one version of the program, each with the readings that fit it.
-
-Readings are settled here, before any candidate is tried, so that a failed transform never falls through to a wrong one.
-"""
+"""The faults of each version of the program, and the runs that `diagnose` needs to say what they mean."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from gradrepair.model import FaultKind, Reading
+from gradrepair.diagnose import Case, Trials, settle, setup_for
+from gradrepair.model import Reading
+from gradrepair.probe.records import Setup, Updates
 from gradrepair.source import Workspace
 from gradrepair.verify.agreement import compare
 from gradrepair.verify.observed import Observed, observed
-from gradrepair.verify.readings import as_written, held_constant, recomputed, truncated
-from gradrepair.verify.runs import Runs, Setup
+from gradrepair.verify.runs import Runs
 from gradrepair.verify.trace import Run
 
 
@@ -20,7 +18,6 @@ class Diagnosis:
         self._chosen = chosen
         self.runs = runs
         self.plain = plain
-        self._held: set[Hashable] = set()
         self._present: dict[Hashable, list[Observed]] = {}
 
     def run(self, workspace: Workspace) -> Run:
@@ -41,62 +38,35 @@ class Diagnosis:
 
     def settled(self, workspace: Workspace, seen: Observed) -> Observed:
         """The fault with the readings that fit, or with advice if none does."""
-        if not (seen.is_order and seen.record["carried"]):
-            return self._settled_uncut(workspace, seen)
-        stale = replace(seen, fault=replace(seen.fault, kind=FaultKind.STALE_FORWARD))
-        if self._chosen != Reading.TRUNCATED and truncated.is_made_ahead(seen):
-            return _advised(self._settled_uncut(workspace, stale), truncated.MADE_AHEAD)
-        doubt = None if self._chosen == Reading.TRUNCATED else truncated.doubt(seen, workspace)
-        if advice := truncated.objection(seen) or doubt:
-            return _with(seen, advice=advice)
-        if seen.record["only_decays"]:
-            return self._settled_uncut(workspace, stale)
-        if lost := self._lost_gradient(workspace, seen, replace(self.plain, truncate=True)):
-            return _advised(self._settled_uncut(workspace, stale), f"{lost}. {truncated.START_AFRESH}")
-        return _with(seen, Reading.TRUNCATED)
+        case = Case(seen.facts, seen.fault, workspace, _Trials(self, workspace, seen), self._chosen)
+        return replace(seen, fault=settle(case))
 
-    def _settled_uncut(self, workspace: Workspace, seen: Observed) -> Observed:
-        against_written = as_written.objection(seen)
-        if not (seen.is_order and seen.record["stale"]):
-            doubt = None if self._chosen == Reading.AS_WRITTEN else as_written.doubt(seen, workspace)
-            advice = against_written or doubt
-            return _with(seen, advice=advice) if advice else _with(seen, Reading.AS_WRITTEN)
-        doubt = None if self._chosen == Reading.RECOMPUTED else recomputed.doubt(seen)
-        if not against_written and doubt:
-            return _with(seen, Reading.AS_WRITTEN)
-        if not against_written:
-            # The frozen run is dear, so whether a twin forbids recomputing is asked when that reading is tried.
-            return _with(seen, Reading.AS_WRITTEN, Reading.RECOMPUTED)
-        residue = self.residue(workspace, seen)
-        if seen.key in self._held or held_constant.fits(residue) or (doubt and self._chosen == Reading.HELD_CONSTANT):
-            holding = replace(self.plain, hold=held_constant.cuts([seen]))
-            if advice := held_constant.objection(seen) or self._lost_gradient(workspace, seen, holding):
-                return _with(seen, advice=advice)
-            self._held.add(seen.key)
-            return _with(replace(seen, fault=replace(seen.fault, kind=FaultKind.CARRIED_GRAPH)), Reading.HELD_CONSTANT)
-        advice = doubt or recomputed.objection(seen, residue)
-        return _with(seen, advice=advice) if advice else _with(seen, Reading.RECOMPUTED)
+    def uncancelled_fraction(self, workspace: Workspace, seen: Observed) -> float | None:
+        """The least that a frozen run leaves of the old value's gradient, here or in the unedited program.
 
-    def residue(self, workspace: Workspace, seen: Observed) -> float | None:
-        frozen = self.runs.get(workspace, replace(self.plain, frozen=True))
-        residues = (each.record["residue"] for each in _sighted(frozen, workspace) if each.key == seen.key)
-        return min((each for each in residues if each is not None), default=None)
+        An edit that detaches one of several old values must not change what the others mean.
+        """
+        fractions = (
+            frozen.facts.old_graph.uncancelled_fraction
+            for version in (workspace, self.runs.original)
+            if any(known.key == seen.key for known in self.faults(version))
+            for frozen in _sighted(self.runs.get(version, replace(self.plain, frozen=True)), version)
+            if frozen.key == seen.key and frozen.facts.old_graph
+        )
+        return min((fraction for fraction in fractions if fraction is not None), default=None)
 
     def setup(self, workspace: Workspace, readings: Iterable[Reading]) -> Setup:
         """How to run this version of the program so that it has the gradients of these readings."""
-        wanted, faults = set(readings), self.faults(workspace)
-        held = [each for each in faults if each.key in self._held] if Reading.HELD_CONSTANT in wanted else []
-        return replace(
-            self.plain,
-            frozen=Reading.RECOMPUTED in wanted,
-            truncate=Reading.TRUNCATED in wanted and any(each.record.get("carried") for each in faults),
-            hold=held_constant.cuts(held),
-        )
-
-    def _lost_gradient(self, workspace: Workspace, seen: Observed, cutting: Setup) -> str | None:
-        return truncated.lost_gradient(self.run(workspace), self.runs.get(workspace, cutting), seen.record["backwards"])
+        faults = {reading: [seen.facts for seen in self.faults(workspace)] for reading in readings}
+        if Reading.HELD_CONSTANT in faults:  # the only one that cuts at a fault's own statements
+            outdated = (self.settled(workspace, seen) for seen in self.faults(workspace) if seen.facts.outdated)
+            faults[Reading.HELD_CONSTANT] = [
+                seen.facts for seen in outdated if Reading.HELD_CONSTANT in seen.fault.readings
+            ]
+        return setup_for(self.plain, faults)
 
     def _weigh_silent(self, workspace: Workspace, found: list[Observed], *, deliberate: bool) -> list[Observed]:
+        """Drops the silent faults if the gradients are the same without a bridge, and else says how wrong they are."""
         silent = [each for each in found if each.fault.silent and each.fault.deliberate == deliberate]
         original = self.runs.original
         known = {each.key for each in _sighted(self.run(original), original)}
@@ -114,18 +84,35 @@ class Diagnosis:
 
 
 def _sighted(run: Run, workspace: Workspace) -> list[Observed]:
-    """A fault that several ranks meet counts once."""
+    """The faults of a run in the order met. One that several ranks meet counts once."""
     found: list[Observed] = []
     for trace in run.traces:
         elsewhere = {each.key for each in found}
-        own = (observed(record, trace, workspace) for record in trace.faults)
+        own = (observed(facts, trace, workspace) for facts in trace.faults)
         found += [each for each in own if each.key not in elsewhere]
-    return sorted(found, key=lambda each: each.record["backwards"])
+    return sorted(found, key=lambda each: each.facts.backwards)
 
 
-def _advised(seen: Observed, advice: str) -> Observed:
-    return _with(seen, *seen.fault.readings, advice=advice)
+@dataclass
+class _Trials(Trials):
+    diagnosis: Diagnosis
+    workspace: Workspace
+    seen: Observed
+
+    def uncancelled_fraction(self) -> float | None:
+        return self.diagnosis.uncancelled_fraction(self.workspace, self.seen)
+
+    def starved_parameter(self, reading: Reading) -> str | None:
+        diagnosis, facts = self.diagnosis, self.seen.facts
+        cut = diagnosis.runs.get(self.workspace, setup_for(diagnosis.plain, {reading: [facts]}))
+        for before, after in zip(diagnosis.run(self.workspace).traces, cut.traces, strict=False):
+            for key, updates in before.leaves.items():
+                if _is_trained(updates, facts.backwards) and not _is_trained(after.leaves.get(key), facts.backwards):
+                    return updates.name
+        return None
 
 
-def _with(seen: Observed, *readings: Reading, advice: str = "") -> Observed:
-    return replace(seen, fault=replace(seen.fault, readings=readings, advice=advice))
+def _is_trained(updates: Updates | None, since_backward: int) -> bool:
+    if updates is None:
+        return False
+    return any(any(updates.gradient(step)) for step, clock in enumerate(updates.clock) if clock >= since_backward)

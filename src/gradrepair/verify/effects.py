@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from gradrepair.probe.records import Trace
 from gradrepair.verify.gradients import relative_error
-from gradrepair.verify.trace import Trace
 
 _TOLERANCE = 1e-4
 _NUMBER = re.compile(r"(?<![\w.])-?(?:\d+(?:\.(\d*))?(?:[eE]([-+]?\d+))?|nan\b|inf\b)")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from gradrepair.verify.trace import Sketch, Trace, Updates
+from gradrepair.probe.records import Sketch, Trace, Updates
 
 _ROUNDINGS = 32  # differences up to this many units of the last place need no excuse
 _MOST_ROUNDING = 1e-3  # half precision has too few places for that rule
@@ -83,9 +83,13 @@ def compare_updates(
 
 def compare_loose(reference: Trace, candidate: Trace, agreement: Agreement) -> None:
     """Where no update consumes them, the gradients themselves are the program's result."""
-    for name, wanted in reference.loose:
-        errors = [relative_error(wanted, found) for other, found in candidate.loose if not name or other in (name, "")]
-        errors = errors or [relative_error(wanted, found) for _, found in candidate.loose]
+    for name, wanted in reference.unconsumed_gradients:
+        errors = [
+            relative_error(wanted, found)
+            for other, found in candidate.unconsumed_gradients
+            if not name or other in (name, "")
+        ]
+        errors = errors or [relative_error(wanted, found) for _, found in candidate.unconsumed_gradients]
         error = min(errors, default=1.0) if any(wanted) else 0.0
         agreement.compared += 1
         agreement.informative = agreement.informative or (any(wanted) and all(map(math.isfinite, wanted)))

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from gradrepair.diagnose.meanings import recomputed
 from gradrepair.model import Reading, Site, Verdict
 from gradrepair.source import Workspace
 from gradrepair.verify import soundness
@@ -11,7 +12,6 @@ from gradrepair.verify.conditions import Coverage, Patch, first_refusal
 from gradrepair.verify.diagnosis import Diagnosis
 from gradrepair.verify.observed import Observed
 from gradrepair.verify.reach import reach_difference
-from gradrepair.verify.readings import recomputed
 from gradrepair.verify.runs import Runs, code_name
 from gradrepair.verify.trace import Run
 
@@ -26,16 +26,16 @@ def prove(diagnosis: Diagnosis, edited: Workspace, readings: Collection[Reading]
         return verdict
     flaw = next(map(soundness.remaining, diagnosis.faults(edited)), None)
     if flaw is None and verdict.proven and Reading.RECOMPUTED in readings:
-        flaw = recomputed.flaw(run)
-    if flaw is None and verdict.proven and any(trace.spared for trace in run.traces):
+        flaw = soundness.stale_use(run)
+    if flaw is None and verdict.proven and any(trace.crossed_freed_graph for trace in run.traces):
         flaw = soundness.refused_natively(diagnosis.native_run(edited))
     if flaw is not None and verdict.outcome == "wrong":
         return replace(verdict, reason=f"{flaw}; {verdict.reason}")
     if flaw is not None:
         return Verdict("wrong", flaw, ordered, run.device, run.iterations)
     untaken = _untaken(runs, edited, run)
-    if untaken and any(trace.dozed for trace in run.traces):
-        untaken = _untaken(runs, edited, runs.get(edited, replace(diagnosis.plain, vigilant=True)))
+    if untaken and any(trace.tracing_was_paused for trace in run.traces):
+        untaken = _untaken(runs, edited, runs.get(edited, replace(diagnosis.plain, trace_during_loading=True)))
     patch = Patch(original, edited, tuple(seen.fault for seen in diagnosis.faults(original)), ordered)
     return _held_to_conditions(replace(verdict, untaken=untaken), patch, Coverage(run.finished, untaken))
 
@@ -83,10 +83,10 @@ def _check_beyond_frozen(
     diagnosis: Diagnosis, before: Workspace, after: Workspace, mended: Sequence[Observed]
 ) -> Verdict | None:
     """What frozen weights cannot show: a value that was meant to stay old, and steps that were right already."""
-    stale = [each for each in mended if each.is_order and each.record["stale"]]
+    stale = [each for each in mended if each.facts.outdated]
     for seen in stale:
         readings = diagnosis.settled(before, seen).fault.readings
-        objection = recomputed.objection(seen, diagnosis.residue(before, seen))
+        objection = recomputed.cancellation(diagnosis.uncancelled_fraction(before, seen))
         if objection and Reading.RECOMPUTED in readings:
             return Verdict("undecided", objection)
         if Reading.HELD_CONSTANT in readings:
@@ -95,6 +95,6 @@ def _check_beyond_frozen(
     if not stale or any(trace.forwards_vary for trace in frozen.traces):
         return None
     # Up to the update that first outdates a forward, reusing and recomputing cannot differ.
-    first = 1 + min(each.record["old_since"] for each in diagnosis.faults(before) if each.is_order)
+    first = 1 + min(use.backwards_before_update for seen in diagnosis.faults(before) if (use := seen.facts.old_graph))
     verdict = compare(diagnosis.runs, before, diagnosis.plain, diagnosis.run(after), before=first)
     return None if verdict.proven else verdict

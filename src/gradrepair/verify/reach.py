@@ -7,9 +7,10 @@ then shows in the updates, however a patch has merged, split or reordered the ba
 from dataclasses import replace
 
 from gradrepair.model import Verdict
+from gradrepair.probe.records import Setup
 from gradrepair.source import Workspace
 from gradrepair.verify.agreement import compare
-from gradrepair.verify.runs import Runs, Setup
+from gradrepair.verify.runs import Runs
 
 
 def reach_difference(

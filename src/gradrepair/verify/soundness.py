@@ -32,9 +32,17 @@ def cover_up(reference: Run, edited: Run) -> str | None:
 
 
 def stored_graph(edited: Run, mended: Iterable[Observed]) -> str | None:
-    for pool in (pool for each in mended for pool in each.pools):
+    for pool in (pool for each in mended for pool in each.facts.pools):
         if any(trace.still_held.get(pool) for trace in edited.traces):
             return f"{pool} still stores tensors with their graph"
+    return None
+
+
+def stale_use(run: Run) -> str | None:
+    """Where a backward crosses graph from before an update. A run with frozen weights cannot show that."""
+    for trace in run.traces:
+        if trace.stale_use:
+            return f"the backward at line {trace.stale_use[-1].line} still uses a graph from before an update"
     return None
 
 

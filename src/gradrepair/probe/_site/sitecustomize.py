@@ -6,15 +6,17 @@ The interpreter need not have gradrepair installed, so the probe is loaded by it
 import os
 import sys
 
-_PACKAGE = "_gradrepair_probe"
+_PACKAGE = "_gradrepair"
 
 
 def _load(name: str):  # type: ignore[no-untyped-def]  # `typing` is too slow to import in every Python process
     if _PACKAGE not in sys.modules:
-        package = type(sys)(_PACKAGE)
-        package.__path__ = [os.path.dirname(os.path.dirname(os.path.abspath(__file__)))]
-        sys.modules[_PACKAGE] = package
-    return __import__(f"{_PACKAGE}.{name}", fromlist=["main"])
+        top = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+        # Empty packages: the real ones import what this Python may lack, and the probe needs only the model's facts.
+        for package, folder in ((_PACKAGE, top), (f"{_PACKAGE}.model", os.path.join(top, "model"))):
+            sys.modules[package] = type(sys)(package)
+            sys.modules[package].__path__ = [folder]
+    return __import__(f"{_PACKAGE}.probe.{name}", fromlist=["main"])
 
 
 def serve() -> None:

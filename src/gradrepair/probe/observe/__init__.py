@@ -11,17 +11,8 @@ from typing import Any
 
 def start(folder: str, root: str, plan: dict[str, Any]) -> None:
     """Begin to observe this process. Call once, after `import torch` and before the program uses it."""
-    import torch
-
-    from .. import internals
+    from ..records import Plan
     from .channel import Channel
     from .observer import Observer
-    from .plan import Plan
 
-    channel = Channel(folder)
-    absent = internals.missing()
-    if absent:
-        reason = f"PyTorch {torch.__version__} is not supported: it lacks {', '.join(absent)}"
-        channel.send({"unsupported": f"{reason} (the oldest supported is {internals.OLDEST_SUPPORTED})"})
-        channel.halt()
-    Observer(channel, root, Plan(**plan)).install()
+    Observer(Channel(folder), root, Plan(**plan)).install()

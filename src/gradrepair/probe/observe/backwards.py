@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ..records import Needs
 from . import twins
 from .context import Context
 from .findings import Findings
@@ -82,7 +83,9 @@ class Backwards:
         event.creates_graph = bool(given.get("create_graph"))
         event.retains = bool(event.creates_graph if given.get("retain_graph") is None else given["retain_graph"])
         # Kept graphs cost memory, so they are kept unasked only while the run is small or has shown the need.
-        keeps = not plan.free_graphs and (plan.thorough or self._order.spared or context.saves.effort < 1)
+        keeps = not plan.free_graphs and (
+            plan.trace_all_lines or self._order.crossed_freed_graph or context.saves.effort < 1
+        )
         if keeps:
             given["retain_graph"] = True
         self._order.before_backward(event)
@@ -92,13 +95,13 @@ class Backwards:
         with self.muted.watching(graph, trail), self._reading(roots, graph, may_be_old), self._under_way(event):
             result = original(**given)
         self._give_gradient(event, graph.mask)
-        faults = sum(finding.count for finding in self._findings.all())
+        faults = sum(finding.facts.count for finding in self._findings.all())
         self._examine(event, roots, graph, may_be_old)
         if keeps and not event.retains:
             graph.mark_freed(event)
         elif event.retains and not event.creates_graph:
             graph.mark_kept(event)
-        self._loosening |= faults != sum(finding.count for finding in self._findings.all())
+        self._loosening |= faults != sum(finding.facts.count for finding in self._findings.all())
         self._record(roots, event, None if accumulates else result)
         return result
 
@@ -113,9 +116,9 @@ class Backwards:
         except RuntimeError as error:
             plan = self._context.plan
             if _FREED_MESSAGE in str(error) and plan.free_graphs:
-                self._context.ask_for("free_graphs", False)
-            if _FREED_MESSAGE in str(error) and not plan.thorough:
-                self._context.ask_for("thorough", True)
+                self._context.ask_for(Needs(kept_graphs=True))
+            if _FREED_MESSAGE in str(error) and not plan.trace_all_lines:
+                self._context.ask_for(Needs(trace_all_lines=True))
             raise
         finally:
             self._running = None
@@ -143,7 +146,7 @@ class Backwards:
             keys = {node: context.trails.key(context.lines.statement_of(age)) for node, age in old.ages.items()}
             for node, used in keys.items():
                 for slot, (child, _) in enumerate(graph.edges[node]):
-                    if [keys.get(child), used] in context.plan.hold:
+                    if any(list(pair) == [keys.get(child), used] for pair in context.plan.hold):
                         yield node, slot
 
     def _examine(self, event: Event, roots: Sequence[torch.Tensor], graph: Graph, may_be_old: bool) -> None:
@@ -158,13 +161,13 @@ class Backwards:
             old = find_old(graph, context.history, needs)
             by_updates = [change for change in by_updates if change.node in old.stale]
 
-            def residue(crossings: Sequence[Crossing]) -> float | None:
+            def uncancelled(crossings: Sequence[Crossing]) -> float | None:
                 if not context.plan.frozen:
                     return None
                 with self._under_way(event):
-                    return twins.residue(self._grad, roots, graph, old, crossings)
+                    return twins.uncancelled_fraction(self._grad, roots, graph, old, crossings)
 
-            self._order.examine(event, graph, old, by_updates, residue)
+            self._order.examine(event, graph, old, by_updates, uncancelled)
         explained = {id(change) for change in by_updates}
         for change in reversed(changes):  # in the order of the forward pass
             if id(change) not in explained:
@@ -188,7 +191,7 @@ class Backwards:
         self.devices.update(str(root.device) for root in roots)
         if returned is None:
             self.losses.append(sum(float(root.detach().real.sum()) for root in roots))
-        first = context.plan.loose_from
+        first = context.plan.unconsumed_from
         if len(self.loose) >= _MOST_LOOSE or not (self._loosening or (first and context.history.backwards >= first)):
             return
         if returned is None:

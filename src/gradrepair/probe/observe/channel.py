@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import os
 import time
-from typing import Any, NoReturn
+from typing import NoReturn
+
+from ..records import Trace, to_json
 
 _exit = os._exit
 _PROGRESS_INTERVAL = 0.1
@@ -18,8 +19,8 @@ class Channel:
         self._folder = folder
         self._shown_at = 0.0
 
-    def send(self, record: dict[str, Any]) -> None:
-        self._write(f"trace-{time.time_ns()}-{os.getpid()}.json", json.dumps(record))
+    def send(self, trace: Trace) -> None:
+        self._write(f"trace-{time.time_ns()}-{os.getpid()}.json", to_json(trace))
 
     def show_progress(self, iteration: int) -> None:
         now = time.monotonic()
@@ -27,9 +28,9 @@ class Channel:
             self._shown_at = now
             self._write("progress", str(iteration))
 
-    def mark_way_back(self, backwards: int) -> None:
-        """A run that hangs sends no trace. One that stops after this many backwards would show the fault; 0: none."""
-        self._write("way-back", str(backwards))
+    def mark_safe_extent(self, backwards: int) -> None:
+        """Tell how many backwards show the fault without hanging, since a run that hangs sends no trace. 0: none."""
+        self._write("safe-extent", str(backwards))
 
     def wish(self, rank: int, iteration: int) -> None:
         """Tell the other ranks how far this one wants to go."""

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import NoReturn
 
+from ..records import Needs, Plan
 from .history import History
 from .leaves import Leaf, Leaves
 from .lines import Lines
-from .plan import Plan
 from .saves import Saves
 from .trails import Trails
 
 
 class Context:
-    def __init__(self, root: str, plan: Plan, ask_for: Callable[[str, Any], NoReturn]) -> None:
+    def __init__(self, root: str, plan: Plan, ask_for: Callable[[Needs], NoReturn]) -> None:
         self.plan = plan
         self.trails = Trails(root)
         self.leaves = Leaves()
@@ -23,7 +23,7 @@ class Context:
         self.history = History()
         self.saves = Saves(plan, self.trails)
         self.lines = Lines(plan, self.trails, ask_for)
-        self.ask_for = ask_for  # ends the run, asking for another whose plan has this field set
+        self.ask_for = ask_for  # ends the run, asking for another with what it needs
         self.busy = False  # PyTorch or the observer is at work, so writes are not the user's
 
     @property

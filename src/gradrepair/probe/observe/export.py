@@ -1,14 +1,18 @@
-"""Turns findings into plain data."""
+"""Completes the facts of a finding when the run ends, from the history of the whole run."""
 
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from typing import Any
+from dataclasses import replace
 
+from ...model import evidence
+from ...model.evidence import Crossing, EventKind, Evidence
+from ...model.facts import Facts, OldGraphUse
 from .context import Context
 from .findings import Finding
 from .history import Event
 from .leaves import indices
+from .saves import Write
 from .trails import Trail
 
 _EVENTS_BEFORE = 200
@@ -16,89 +20,103 @@ _EVENTS_AFTER = 40
 _MOST_FORWARDS = 2000
 
 
-def export_finding(finding: Finding, context: Context) -> dict[str, Any]:
-    export, write, leaves = context.trails.export, finding.write, context.leaves
-    record = {
-        **finding.facts,
-        "family": finding.family,
-        "iteration": finding.iteration,
-        "backwards": finding.backwards,
-        "count": finding.count,
-        "shape": finding.shape,
-        "save": export(finding.save),
-        "write": export(write.trail if write else ()),
-        "backward": export(finding.backward.trail if finding.backward else ()),
-        "tensor": next((leaf.name for leaf in leaves.within(finding.leaf_mask)), ""),
-        "severs": [leaf.name for leaf in leaves.within(finding.severs) if leaf.optimized and not leaf.reached],
-    }
+def facts_of(finding: Finding, context: Context) -> Facts:
+    trails, leaves, backward = context.trails, context.leaves, finding.backward
+    cause = finding.write or next(iter(finding.updates), finding.freeing)
+    facts = replace(
+        finding.facts,
+        evidence=_evidence(finding, cause.trail if cause else (), context),
+        save=trails.sites(finding.save),
+        write=trails.sites(cause.trail if cause else ()),
+        backward=trails.sites(backward.trail if backward else ()),
+    )
     for leaf in leaves.within(finding.leaf_mask):
-        tensor = leaf.tensor()
+        facts.tensor, tensor = leaf.name, leaf.tensor()
         if tensor is not None:
-            record["shape"] = list(tensor.shape)  # not that of the transposed view that was saved
-    if write is not None:
-        record.update(operation=write.operation, module=write.module, flag=export(write.flag))
-        record["write_aliases"] = write.aliases or []
-    if finding.backward is not None:
-        record["followed_by_update"] = any(each.index > finding.backward.index for each in context.history.updates[-1:])
-    if finding.family == "order":
-        record.update(_order(finding, context))
-    return record
+            facts.shape = tuple(tensor.shape)  # not that of the transposed view that was saved
+    if facts.leaf_write is not None:
+        cut_off = (leaf for leaf in leaves.within(finding.mixed_in) if leaf.optimized and not leaf.reached)
+        facts.leaf_write.leaves_cut_off = tuple(leaf.name for leaf in cut_off)
+    if backward is not None:
+        facts.followed_by_update = any(update.index > backward.index for update in context.history.updates[-1:])
+    if backward is not None and facts.old_graph is not None:
+        facts.old_graph = _completed(facts.old_graph, finding, backward, context)
+        facts.evidence = _with_events(_with_old_graph(facts.evidence, finding, context), finding, backward, context)
+    return facts
 
 
-def _order(finding: Finding, context: Context) -> dict[str, Any]:
-    trails = context.trails
-    assert finding.backward is not None
-    backward = trails.export(finding.backward.trail)
-    cause = finding.updates[0] if finding.updates and not finding.freeing else finding.freeing
-    record = {
-        "crossings": [
-            {
-                "made": trails.export(made),
-                "used": trails.export(used) or backward,
-                "leaves": indices(mask),
-                "keys": [trails.key(made), trails.key(used)],
-            }
+def _evidence(finding: Finding, cause: Trail, context: Context) -> Evidence:
+    stack, write = context.trails.stack, finding.write or Write(())
+    return Evidence(
+        save_stack=stack(finding.save),
+        write_stack=stack(cause),
+        backward_stack=stack(finding.backward.trail if finding.backward else ()),
+        operation=write.operation,
+        saved_by=finding.saved_by,
+        module=write.module,
+        flag_stack=stack(write.flag),
+        save_aliases=tuple(map(tuple, finding.save_aliases)),
+        write_aliases=tuple(map(tuple, write.aliases or ())),
+        updates_leaf=finding.updates_leaf,
+        spares_leaf=finding.facts.copied_write is not None,
+    )
+
+
+def _with_old_graph(known: Evidence, finding: Finding, context: Context) -> Evidence:
+    stack = context.trails.stack
+    return replace(
+        known,
+        spoiled=_numbered(finding.spoiled),
+        spellings=finding.spellings,
+        freeing_spellings=finding.freeing_spellings,
+        crossings=tuple(
+            Crossing(stack(made), stack(used) if used else known.backward_stack, _numbered(mask))
             for made, used, mask in finding.crossings
-        ],
-        "old_since": min((update.clock for update in finding.updates), default=finding.backward.clock),
-        "freeing_trains_several": finding.freeing is not None and len(finding.freeing.consumers) > 1,
-        "trains_behind": any(mask & finding.backward.consumed for _, _, mask in finding.crossings),
-        "sizes": [size for _, _, size in finding.sightings],
-        "reused": _feeds_several_steps(finding) or _looks_again(finding, finding.backward) or _never_remade(finding),
-        "adversary": _passes_an_adversary(finding, finding.backward),
-        "optimized": [[leaf.index for leaf in leaves] for leaves in context.optimizers.values()],
-        "never_updated": [leaf.index for leaf in context.leaves.all if not leaf.updates],
-        **_events(finding, finding.backward, context),
-    }
-    if finding.write is None and cause is not None:
-        record["write"] = trails.export(finding.updates[0].trail if finding.updates else cause.trail)
-    return record
+        ),
+        holders=finding.holders,
+        optimized=tuple(frozenset(leaf.index for leaf in leaves) for leaves in context.optimizers.values()),
+        never_updated=frozenset(leaf.index for leaf in context.leaves.all if not leaf.updates),
+    )
+
+
+def _completed(use: OldGraphUse, finding: Finding, backward: Event, context: Context) -> OldGraphUse:
+    key = context.trails.key
+    return replace(
+        use,
+        feeds_several_steps=_feeds_several_steps(finding),
+        is_sharpness_aware_step=_is_sharpness_aware_step(finding, backward),
+        made_once=len(set(use.ages)) == 1 and len(finding.outdaters) > 2,
+        trains_its_leaves=any(mask & backward.consumed for _, _, mask in finding.crossings),
+        freeing_trains_several=finding.freeing is not None and len(finding.freeing.consumers) > 1,
+        freeing_trains_adversary=_passes_an_adversary(finding, backward),
+        backwards_before_update=min((update.clock for update in finding.updates), default=backward.clock),
+        statement_keys=tuple((key(made), key(used)) for made, used, _ in finding.crossings),
+    )
+
+
+def _numbered(mask: int) -> frozenset[int]:
+    return frozenset(indices(mask))
 
 
 def _feeds_several_steps(finding: Finding) -> bool:
-    """Of the same optimizer."""
+    """Whether the optimizer that outdated the graph goes on to use the gradient that passes through it."""
     return any(
         event.consumers.get(updater, 0) & mask
-        for event, updated, _ in finding.sightings
+        for event, updated in finding.sightings
         for updater, mask in updated.items()
     )
 
 
-def _never_remade(finding: Finding) -> bool:
-    """One value serves the whole run, while its leaves are trained by another loss."""
-    return len(set(finding.facts["ages"])) == 1 and len(finding.outdaters) > 2
-
-
 def _passes_an_adversary(finding: Finding, backward: Event) -> bool:
-    """The first backward trained a network that the second only passes through, and trained the second's as well."""
+    """Whether the first backward trained the second's network, and also one that the second only passes through."""
     freeing = finding.freeing
     if freeing is None or not freeing.consumed & backward.consumed:
         return False
     return any(mask & backward.mask and not mask & backward.consumed for mask in freeing.consumers.values())
 
 
-def _looks_again(finding: Finding, backward: Event) -> bool:
-    """The weights are moved by hand between two backwards, to take their gradient anew: sharpness-aware training."""
+def _is_sharpness_aware_step(finding: Finding, backward: Event) -> bool:
+    """Whether the weights are moved by hand between two backwards, to take their gradient anew."""
     moved = 0
     for update in finding.updates:
         moved |= update.mask if update.optimizer is None else 0
@@ -108,8 +126,8 @@ def _looks_again(finding: Finding, backward: Event) -> bool:
     return earlier.consumers.keys().isdisjoint(backward.consumers)
 
 
-def _events(finding: Finding, backward: Event, context: Context) -> dict[str, Any]:
-    """The events around a fault in order, with the statements that built graph between them."""
+def _with_events(known: Evidence, finding: Finding, backward: Event, context: Context) -> Evidence:
+    """Adds the events around a fault in order, with the statements that built graph between them."""
     events, lines = context.history.events, context.lines
     oldest = finding.stale_numbers[0] if finding.stale_numbers else backward.number
     first = backward.index
@@ -121,7 +139,7 @@ def _events(finding: Finding, backward: Event, context: Context) -> dict[str, An
     low = bisect_left(lines.starts, window[0].number) if window[0].index else 0
     runs = sorted({*range(low, bisect_left(lines.starts, window[-1].number)), *stale} - {-1})
 
-    exported: list[dict[str, Any]] = []
+    exported: list[evidence.Event] = []
     places: dict[Event, int] = {}
     stale_events: set[int] = set()
     position = 0
@@ -131,25 +149,26 @@ def _events(finding: Finding, backward: Event, context: Context) -> dict[str, An
             key = (lines.statements[runs[position]], runs[position] in stale)
             if key[0] and key not in between and (key[1] or len(exported) < _MOST_FORWARDS):
                 between[key] = len(exported)
-                exported.append({"kind": "forward", "stack": context.trails.export(key[0])})
+                exported.append(evidence.Event(EventKind.FORWARD, context.trails.stack(key[0])))
                 if key[1]:
                     stale_events.add(between[key])
             position += 1
         places[event] = len(exported)
         exported.append(
-            {
-                "kind": event.kind,
-                "stack": context.trails.export(event.trail),
-                "leaves": indices(event.mask),
-                "consumed": indices(event.consumed),
-                "optimizer": event.optimizer,
-                "retains": event.retains,
-            }
+            evidence.Event(
+                event.kind,
+                context.trails.stack(event.trail),
+                leaves=_numbered(event.mask),
+                consumed=_numbered(event.consumed),
+                optimizer=event.optimizer,
+                retains=event.retains,
+            )
         )
-    return {
-        "events": exported,
-        "backward_event": places[backward],
-        "update_events": [places[update] for update in finding.updates if update in places],
-        "freeing_event": places[finding.freeing] if finding.freeing else None,
-        "stale_events": sorted(stale_events),
-    }
+    return replace(
+        known,
+        events=tuple(exported),
+        backward_event=places[backward],
+        update_events=tuple(places[update] for update in finding.updates if update in places),
+        freeing_event=places[finding.freeing] if finding.freeing else None,
+        stale_events=tuple(sorted(stale_events)),
+    )

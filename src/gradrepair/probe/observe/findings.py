@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 
+from ...model.evidence import Holder, Spelling
+from ...model.facts import Facts, Family, LeafWrite
 from .. import internals
 from . import memory, scope
 from .context import Context
@@ -19,16 +20,17 @@ from .trails import Trail
 
 @dataclass
 class Finding:
-    family: str  # "write", "leaf", "view" or "order"
-    iteration: int
-    backwards: int  # how many had begun when it was first seen
+    """A fault while the run goes on: the facts so far, and the live objects from which `export` makes the rest."""
+
+    facts: Facts
     write: Write | None = None
     save: Trail = ()
     backward: Event | None = None
-    shape: list[int] | None = None
     leaf_mask: int = 0  # the leaf that was written, if it was one
-    count: int = 0
-    facts: dict[str, Any] = field(default_factory=dict)  # passed on as they are
+    saved_by: str = ""
+    save_aliases: list[list[str]] = field(default_factory=list)
+    updates_leaf: bool = False
+    mixed_in: int = 0  # the other leaves on which a value that was written into a leaf depends
     saves: dict[tuple[int, torch.Size], bool] = field(default_factory=dict)  # by slot and shape: is it spelled yet?
 
     # Only of the order family.
@@ -37,9 +39,16 @@ class Finding:
     earlier: Event | None = None  # a backward that crossed the same graph before, whether or not it freed it
     crossings: list[tuple[Trail, Trail, int]] = field(default_factory=list)  # made, used, leaves
     stale_numbers: list[int] = field(default_factory=list)
-    sightings: list[tuple[Event, dict[Hashable, int], int]] = field(default_factory=list)  # who updated what; size
+    sightings: list[tuple[Event, dict[Hashable, int]]] = field(default_factory=list)  # the backward; who updated what
     outdaters: set[int] = field(default_factory=set)  # of each sighting, the last update of the old graph's leaves
-    severs: int = 0
+    spoiled: int = 0
+    spellings: tuple[tuple[Spelling, ...], ...] = ()
+    freeing_spellings: tuple[tuple[Spelling, ...], ...] = ()
+    holders: tuple[Holder, ...] = ()
+
+    @property
+    def is_new(self) -> bool:
+        return self.facts.count == 1
 
 
 class Findings:
@@ -52,67 +61,68 @@ class Findings:
     def all(self) -> list[Finding]:
         return list(self._by_key.values())
 
-    def sighted(self, key: Hashable, family: str) -> Finding:
-        """The finding with this key, counted once more. Its count is 1 if it is new."""
+    def sighted(self, key: Hashable, family: Family) -> Finding:
+        """The finding with this key, counted once more."""
         finding = self._by_key.get(key)
         if finding is None:
             history = self._context.history
-            finding = self._by_key[key] = Finding(family, history.iteration, history.backwards)
-        finding.count += 1
+            facts = Facts(family, iteration=history.iteration, backwards=history.backwards)
+            finding = self._by_key[key] = Finding(facts)
+        finding.facts.count += 1
         return finding
 
     def overwritten(self, change: Change, backward: Event, graph: Graph) -> None:
         trails, write = self._context.trails, change.write
         place = (trails.innermost(write.trail), trails.innermost(write.flag)) if write else None
-        finding = self.sighted((trails.innermost(change.saved.trail), place, change.silent), "write")
+        finding = self.sighted((trails.innermost(change.saved.trail), place, change.silent), Family.OVERWRITE)
         finding.saves.setdefault((change.saved.slot, change.saved.tensor.shape), False)
         copy = change.saved.copy
-        if copy is not None and finding.facts.get("idle_write", True):
+        if copy is not None and finding.facts.changed_no_value is not False:
             whole = memory.fills_its_storage(copy.tensor)  # else the write may have changed another part
-            finding.facts["idle_write"] = whole and not change.silent and memory.same_bytes(copy.tensor, copy.bytes)
-        if finding.count == 1:
+            finding.facts.changed_no_value = whole and not change.silent and memory.same_bytes(copy.tensor, copy.bytes)
+        if finding.is_new:
             finding.backward = backward
-            if write and write.behind and not change.silent and not finding.facts.get("idle_write"):
-                finding.facts["detached_write"] = graph.builds_on(write.behind, since=write.number)
+            if write and write.behind and not change.silent and not finding.facts.changed_no_value:
+                finding.facts.loss_reads_detached_write = graph.builds_on(write.behind, since=write.number)
             self.describe(finding, change)
             self.on_new(finding)
 
     def describe(self, finding: Finding, change: Change) -> None:
         trails, saved = self._context.trails, change.saved
-        finding.write, finding.save, finding.shape = change.write, saved.trail, list(saved.tensor.shape)
+        finding.write, finding.save, finding.facts.shape = change.write, saved.trail, tuple(saved.tensor.shape)
         leaf = self._context.leaves.at(memory.address(saved.tensor))
         finding.leaf_mask = leaf.bit if leaf else change.write.leaf_mask if change.write else 0
-        finding.facts.update(silent=change.silent, deliberate=change.deliberate, saved_by=type(change.node).__name__)
+        finding.facts.silent, finding.facts.bypasses_autograd = change.silent, change.deliberate
+        finding.saved_by = type(change.node).__name__
         if change.write is None:
-            finding.facts["hunt"] = trails.key(trails.innermost(saved.trail))
+            finding.facts.unblamed_save = trails.key(trails.innermost(saved.trail))
         finding.saves.setdefault((saved.slot, saved.tensor.shape), False)
         self._unspelled.setdefault(saved.trail, []).append(finding)
 
     def on_save(self, saved: Saved) -> None:
         """The frames of a faulty save are gone by its backward, so its names are taken when it next happens."""
-        if self._context.plan.hunt:
-            self._context.lines.hunt(saved)
+        if self._context.plan.saves_to_poll:
+            self._context.lines.poll(saved)
         for finding in self._unspelled.get(saved.trail, ()) if self._unspelled else ():
             place = (saved.slot, saved.tensor.shape)
             if finding.saves.get(place) is False:
                 finding.saves[place] = True
                 found = scope.aliases(self._context.trails.user_frames(), memory.address(saved.tensor))
-                known = finding.facts.setdefault("save_aliases", [[] for _ in found])
-                for names, more in zip(known, found):
+                finding.save_aliases = finding.save_aliases or [[] for _ in found]
+                for names, more in zip(finding.save_aliases, found):
                     names.extend(name for name in more if name not in names)
 
-    def refused_leaf(
-        self, write: Write, leaf: torch.Tensor, *, trained: bool, severs: int = 0, unclear: bool = False
-    ) -> Finding:
-        finding = self._refused("leaf", write, leaf)
-        finding.severs |= severs
-        finding.facts.update(updates_leaf=trained, unclear=unclear or finding.facts.get("unclear", False))
+    def refused_leaf(self, write: Write, leaf: torch.Tensor, *, trained: bool) -> Finding:
+        """Record a refused write. `trained`: it is carried out on the leaf itself, as an update."""
+        finding = self._refused(Family.LEAF, write, leaf)
+        finding.facts.leaf_write = finding.facts.leaf_write or LeafWrite()
+        finding.updates_leaf = trained
         if trained and not finding.leaf_mask:
             finding.leaf_mask = self._context.leaves.of(leaf).bit
         return finding
 
     def refused_view(self, write: Write, view: torch.Tensor | None) -> None:
-        finding = self._refused("view", write, view)
+        finding = self._refused(Family.VIEW, write, view)
         try:
             node = None if view is None else view.grad_fn
         except RuntimeError:
@@ -120,10 +130,10 @@ class Findings:
         if node is not None:
             finding.save = self._context.lines.statement_of(internals.number_of(node))
 
-    def _refused(self, family: str, write: Write, tensor: torch.Tensor | None) -> Finding:
+    def _refused(self, family: Family, write: Write, tensor: torch.Tensor | None) -> Finding:
         trails = self._context.trails
         finding = self.sighted((family, trails.innermost(write.trail), trails.innermost(write.flag)), family)
-        if finding.count == 1:
-            finding.write, finding.shape = write, None if tensor is None else list(tensor.shape)
+        if finding.is_new:
+            finding.write, finding.facts.shape = write, None if tensor is None else tuple(tensor.shape)
             self.on_new(finding)
         return finding

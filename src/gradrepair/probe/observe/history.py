@@ -5,15 +5,15 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Hashable
 
+from ...model.evidence import EventKind
 from .. import internals
 from .trails import Trail
 
-BACKWARD, ZERO, UPDATE = "backward", "zero", "update"
 _LONGEST_ITERATION = 128  # backwards; a program that never updates must still come to an end
 
 
 class Event:
-    def __init__(self, index: int, kind: str, trail: Trail, mask: int, optimizer: int | None, clock: int) -> None:
+    def __init__(self, index: int, kind: EventKind, trail: Trail, mask: int, optimizer: int | None, clock: int) -> None:
         self.index = index
         self.clock = clock  # how many backwards came before it
         self.kind = kind
@@ -59,22 +59,22 @@ class History:
             self._this_iteration.clear()
 
     def backward(self, trail: Trail, mask: int) -> Event:
-        event = self._add(BACKWARD, trail, mask, None)
+        event = self._add(EventKind.BACKWARD, trail, mask, None)
         self.backwards += 1
         if len(self._this_iteration) < _LONGEST_ITERATION:
             self._this_iteration.append(event)
         return event
 
     def zero(self, trail: Trail, mask: int, optimizer: int | None) -> None:
-        self._add(ZERO, trail, mask, optimizer)
+        self._add(EventKind.ZERO, trail, mask, optimizer)
 
     def update(self, trail: Trail, mask: int, optimizer: int | None) -> Event:
         last = self.events[-1] if self.events else None
-        same_statement = last is not None and last.kind == UPDATE and last.trail == trail
+        same_statement = last is not None and last.kind == EventKind.UPDATE and last.trail == trail
         if last and same_statement and optimizer is last.optimizer is None and last.number == internals.next_number():
             last.mask |= mask  # a loop over parameters is one update
             return last
-        event = self._add(UPDATE, trail, mask, optimizer)
+        event = self._add(EventKind.UPDATE, trail, mask, optimizer)
         self.updates.append(event)
         self._update_numbers.append(event.number)
         return event
@@ -83,9 +83,9 @@ class History:
         """The index in `updates` of the first that came after the node with this number was built."""
         return bisect_right(self._update_numbers, number)
 
-    def _add(self, kind: str, trail: Trail, mask: int, optimizer: int | None) -> Event:
+    def _add(self, kind: EventKind, trail: Trail, mask: int, optimizer: int | None) -> Event:
         event = Event(len(self.events), kind, trail, mask, optimizer, self.backwards)
         self.events.append(event)
-        if kind != ZERO:
+        if kind != EventKind.ZERO:
             self.newest_number = max(self.newest_number, event.number)
         return event

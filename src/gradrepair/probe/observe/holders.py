@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ...model.evidence import Holder
 from .. import internals
 from . import scope
 
@@ -17,7 +18,7 @@ _NESTING = 3
 _OTHER_RESETS = ("reset_parameters", "reset_running_stats")
 
 
-def find(frames: Iterable[FrameType], matters: Callable[[int], bool], old_below: int) -> list[dict[str, Any]]:
+def find(frames: Iterable[FrameType], matters: Callable[[int], bool], old_below: int) -> tuple[Holder, ...]:
     """Holders of tensors whose node's number `matters`. Numbers under `old_below` count as old."""
     found = []
     for index, frame in enumerate(reversed(list(frames))):
@@ -29,23 +30,22 @@ def find(frames: Iterable[FrameType], matters: Callable[[int], bool], old_below:
                 _, containers, mixed = held[0]
                 owner = None if reached.attribute is None else type(reached.owner).__name__
                 found.append(
-                    {
-                        "frame": index,
-                        "expression": reached.expression,
-                        "owner": owner,
-                        "attribute": reached.attribute,
-                        "containers": containers,
-                        "mixed": mixed,
-                        "old": sum(number < old_below for number, _, _ in held),
-                        "reset": _reset_method(reached.owner) if owner else None,
-                        "key": f"{owner}.{reached.attribute}" if owner else reached.expression,
-                    }
+                    Holder(
+                        frame=index,
+                        expression=reached.expression,
+                        owner=owner,
+                        attribute=reached.attribute,
+                        containers=containers,
+                        mixed=mixed,
+                        old=sum(number < old_below for number, _, _ in held),
+                        reset_method=_reset_method(reached.owner) if owner else None,
+                    )
                 )
-    return found
+    return tuple(found)
 
 
 def _reset_method(owner: Any) -> str | None:
-    """Spiking neurons and other stateful layers from packages come with one."""
+    """The name of the method that starts the object's state afresh, if it has one."""
     names = (name for each in type(owner).__mro__ for name in vars(each) if name.startswith("reset"))
     return min((name for name in names if name not in _OTHER_RESETS), key=len, default=None)
 

@@ -1,4 +1,4 @@
-"""Decides how far a run goes."""
+"""Decides how far a run goes, by counting iterations and work. Only the user's time-out reads the clock."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .findings import Finding
 _PAST_FAULT = 3  # iterations
 _PAST_CARRIED = 8  # a pool need not hand out an old entry every time
 _FOR_IDLE = 30  # more, while some optimizer has not stepped since the fault
-_FREE_SECONDS = 5.0  # it goes on for longer while that is cheap, so a small program is watched to its end
+_WHILE_CHEAP = 128  # more, while they take little work, so that a small program is watched to its end
 
 
 def ranks() -> tuple[int, int]:
@@ -29,18 +29,17 @@ class Horizon:
         self._channel = channel
         self._began = time.monotonic()
         self._last_needed: int | None = None  # the last iteration that the faults so far call for
-        self._fault_time = 0.0
         self._fault_effort = 0.0
         self._fault_clock = 0
         self._first_fault: int | None = None  # its iteration
 
     def extend(self, finding: Finding) -> None:
-        past = _PAST_CARRIED if finding.facts.get("carried") else _PAST_FAULT
+        past = _PAST_CARRIED if finding.facts.remade else _PAST_FAULT
         self._last_needed = max(self._last_needed or 0, self._context.history.iteration + past)
         if self._first_fault is None:
             self._first_fault = self._context.history.iteration
-            self._channel.mark_way_back(0)
-        self._fault_time, self._fault_effort = time.monotonic(), self._context.saves.effort
+            self._channel.mark_safe_extent(0)
+        self._fault_effort = self._context.saves.effort
         self._fault_clock = self._context.history.backwards
         rank, world = ranks()
         if world > 1:
@@ -55,7 +54,7 @@ class Horizon:
         if not iteration_ended:
             return False
         if self._first_fault is not None and history.iteration > self._first_fault:
-            self._channel.mark_way_back(history.backwards)
+            self._channel.mark_safe_extent(history.backwards)
         if world > 1:
             return self._all_agree(rank)
         if self._last_needed is None:
@@ -63,9 +62,7 @@ class Horizon:
         beyond = history.iteration - self._last_needed
         if beyond < 0 or (beyond < _FOR_IDLE and self.idle_optimizers()):
             return self._is_late()
-        cheap = (
-            self._context.saves.effort - self._fault_effort < 1 and time.monotonic() - self._fault_time < _FREE_SECONDS
-        )
+        cheap = self._context.saves.effort - self._fault_effort < 1 and beyond < _WHILE_CHEAP
         return not cheap or history.iteration >= plan.steps or self._is_late()
 
     def idle_optimizers(self) -> list[str]:

@@ -15,7 +15,7 @@ from types import CodeType, FrameType
 from typing import Any, NoReturn
 
 from .. import internals
-from .plan import Plan
+from ..records import Needs, Plan
 from .saves import Copy, Saved, Write
 from .trails import USER, Trail, Trails
 
@@ -24,29 +24,29 @@ _PATIENCE = 200_000  # lines and calls with no sign of training; a program that 
 
 
 class Lines:
-    def __init__(self, plan: Plan, trails: Trails, ask_for: Callable[[str, Any], NoReturn]) -> None:
+    def __init__(self, plan: Plan, trails: Trails, ask_for: Callable[[Needs], NoReturn]) -> None:
         self._plan = plan
         self._trails = trails
         self._ask_for = ask_for
         self._budget = 0
         self._patience = _PATIENCE
         self._has_graph = False
-        self._needed = plan.thorough
+        self._needed = plan.trace_all_lines
         self._number = 0
-        self._hunted: list[weakref.ref[Copy]] = []
+        self._polled: list[weakref.ref[Copy]] = []
         self._tracing = False
         self._thread = threading.get_ident()
         self.following = False
-        self.dozed = False  # so an edit may have run unseen
+        self.tracing_was_paused = False  # so an edit may have run unseen
         self.starts: list[int] = []  # the number of the first node of each run of a statement
         self.statements: list[Trail] = []  # empty where nobody followed
         self.last_built: dict[Trail, int] = {}
         self.untaken: dict[str, list[tuple[int, int]]] = {}
         for path, first, last in plan.edited:
-            self.untaken.setdefault(str(path), []).append((int(first), int(last)))
+            self.untaken.setdefault(path, []).append((first, last))
 
     def install(self) -> None:
-        if self._plan.thorough:
+        if self._plan.trace_all_lines:
             self.follow()
         self.resume()
         if self.untaken:
@@ -58,8 +58,8 @@ class Lines:
         self.wake()
         if not self.following:
             first = internals.next_number() - nodes_back
-            if self._plan.thorough and self.dozed and first > self._number:
-                self._ask_for("vigilant", True)
+            if self._plan.trace_all_lines and self.tracing_was_paused and first > self._number:
+                self._ask_for(Needs(trace_during_loading=True))
             self.following = True
             self._number = max(self._number, first)
             self.resume()
@@ -98,9 +98,9 @@ class Lines:
         index = bisect_right(self.starts, number) - 1
         return self.statements[index] if index >= 0 and number < self._number else ()
 
-    def hunt(self, saved: Saved) -> None:
-        if saved.copy is not None and self._trails.key(self._trails.innermost(saved.trail)) in self._plan.hunt:
-            self._hunted.append(weakref.ref(saved.copy))
+    def poll(self, saved: Saved) -> None:
+        if saved.copy is not None and self._trails.key(self._trails.innermost(saved.trail)) in self._plan.saves_to_poll:
+            self._polled.append(weakref.ref(saved.copy))
 
     def on_line(self, frame: FrameType, finished_line: int | None) -> None:
         self._note(frame, finished_line)
@@ -113,10 +113,10 @@ class Lines:
             self._doze()
 
     def _tires(self) -> bool:
-        if self._plan.vigilant or (self.following and self._has_graph):
+        if self._plan.trace_during_loading or (self.following and self._has_graph):
             return False
         self._patience -= 1
-        self.dozed |= self._patience <= 0
+        self.tracing_was_paused |= self._patience <= 0
         return self._patience <= 0
 
     def _doze(self) -> None:
@@ -160,12 +160,12 @@ class Lines:
             self.statements.append(statement)
             self.last_built[statement] = number - 1
             self._number = number
-        if self._hunted:
+        if self._polled:
             self._blame(frame, line)
 
     def _blame(self, frame: FrameType, line: int | None) -> None:
         still = []
-        for reference in self._hunted:
+        for reference in self._polled:
             copy = reference()
             if copy is None or copy.write is not None:
                 continue
@@ -173,7 +173,7 @@ class Lines:
                 copy.write = Write(self._trails.lines(frame, line))
             else:
                 still.append(reference)
-        self._hunted = still
+        self._polled = still
 
     def _mark_taken(self, code: CodeType, line: int) -> None:
         path = self._trails.path(code)

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import atexit
-import base64
 import os
 import sys
-from array import array
 from contextlib import suppress
 from typing import Any, NoReturn
 
 import torch
 
+from ..records import Needs, Plan, Trace
+from ..records import Updates as LeafUpdates
 from . import holders
 from .backwards import Backwards
 from .channel import Channel
 from .context import Context
 from .effects import Effects
-from .export import export_finding
+from .export import facts_of
 from .findings import Finding, Findings
 from .frozen import Frozen
 from .hooks import Hooks
@@ -25,7 +25,6 @@ from .horizon import Horizon, ranks
 from .modules import Modules
 from .order import Order
 from .patching import Function, wrap
-from .plan import Plan
 from .refusals import Refusals
 from .trails import Trail, without_probe
 from .updates import Updates
@@ -51,7 +50,7 @@ class Observer:
         self._backwards = Backwards(context, self._findings, self._order)
         self._horizon = Horizon(context, channel)
         self._frozen = Frozen(context)
-        self._needs: dict[str, Any] = {}
+        self._needs: Needs | None = None
         self._error = ""
         self._ranks = (0, 1)
         self._still_held: dict[str, int] = {}
@@ -130,17 +129,17 @@ class Observer:
         context = self._context
         newest = context.history.updates[-1].number if context.history.updates else 0
         for holder in holders.find(context.trails.user_frames(), lambda number: number < newest, newest):
-            if holder["key"] in context.plan.audit:
-                self._still_held[holder["key"]] = holder["old"]
+            if holder.key in context.plan.audit:
+                self._still_held[holder.key] = holder.old
 
-    def _ask_for(self, help_needed: str, value: Any) -> NoReturn:
-        self._needs[help_needed] = value
+    def _ask_for(self, needs: Needs) -> NoReturn:
+        self._needs = needs
         self._send(finished=False)
         self._channel.halt()
 
     def _on_error(self, show: Function, kind: type, error: BaseException, traceback: Any) -> None:
         if self._views.explains(error):
-            self._ask_for("relax_views", True)
+            self._ask_for(Needs(relax_views=True))
         self._error = f"{kind.__name__}: {error}"
         show(kind, error.with_traceback(without_probe(traceback)), error.__traceback__)
 
@@ -169,49 +168,46 @@ class Observer:
             with suppress(Exception):
                 stream.flush()
 
-    def _trace(self, finished: bool) -> dict[str, Any]:
+    def _trace(self, finished: bool) -> Trace:
         context, backwards = self._context, self._backwards
         own = {index: row for index, row in backwards.loose.items() if index < 0 or not self._stands_in(index)}
         retaining = dict.fromkeys(event.trail for event in context.history.events if event.retains)
-        return {
-            "rank": self._ranks[0],
-            "world": self._ranks[1],
-            "finished": finished,
-            "error": self._error,
-            "needs": self._needs,
-            "iterations": context.history.iteration,
-            "backwards": context.history.backwards,
-            "devices": sorted(backwards.devices),
-            "faults": [export_finding(finding, context) for finding in self._findings.all()],
-            "leaves": {
-                key: {"name": leaf.name, "rounding": leaf.rounding, "clock": leaf.clock, "rows": _encode(leaf.rows)}
+        return Trace(
+            rank=self._ranks[0],
+            world=self._ranks[1],
+            finished=finished,
+            error=self._error,
+            needs=self._needs,
+            iterations=context.history.iteration,
+            backwards=context.history.backwards,
+            effort=context.saves.effort,
+            devices=tuple(sorted(backwards.devices)),
+            faults=tuple(facts_of(finding, context) for finding in self._findings.all()),
+            leaves={
+                key: LeafUpdates(leaf.name or key, leaf.rounding, leaf.clock, leaf.rows)
                 for key, leaf in context.leaves.keyed.items()
                 if leaf.updates
             },
-            "loose": [
-                [context.leaves.all[index].name if index >= 0 else "", row]
+            unconsumed_gradients=tuple(
+                (context.leaves.all[index].name if index >= 0 else "", row)
                 for index, row in (own or backwards.loose).items()
-            ],
-            "losses": _encode(backwards.losses),
-            "printed": self._effects.text(),
-            "buffers": self._effects.buffers(),
-            "hook_calls": self._effects.hook_calls,
-            "foreign_hooks": self._hooks.foreign,
-            "forwards_vary": self._frozen.forwards_vary,
-            "retaining": [context.trails.export(trail) for trail in retaining],
-            "revisited": [context.trails.export(trail) for trail in self._order.revisited],
-            "idle": self._horizon.idle_optimizers(),
-            "stale_use": context.trails.export(self._order.stale_use or ()),
-            "muted": backwards.muted.operations(),
-            "spared": self._order.spared,
-            "still_held": self._still_held,
-            "dozed": context.lines.dozed,
-            "untaken": [[path, first] for path, spans in context.lines.untaken.items() for first, _ in spans],
-        }
+            ),
+            losses=backwards.losses,
+            printed=self._effects.text(),
+            buffers=tuple(self._effects.buffers()),
+            hook_calls=self._effects.hook_calls,
+            foreign_hooks=self._hooks.foreign,
+            forwards_vary=self._frozen.forwards_vary,
+            optimizers_not_stepped=tuple(self._horizon.idle_optimizers()),
+            retaining=tuple(map(context.trails.stack, retaining)),
+            revisited=tuple(map(context.trails.stack, self._order.revisited)),
+            stale_use=context.trails.stack(self._order.stale_use or ()),
+            muted=tuple(backwards.muted.operations()),
+            crossed_freed_graph=self._order.crossed_freed_graph,
+            still_held=self._still_held,
+            untaken=frozenset((path, first) for path, spans in context.lines.untaken.items() for first, _ in spans),
+            tracing_was_paused=context.lines.tracing_was_paused,
+        )
 
     def _stands_in(self, index: int) -> bool:
         return bool(self._refusals.stand_ins >> index & 1)
-
-
-def _encode(numbers: array[float]) -> str:
-    return base64.b64encode(numbers).decode()

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import takewhile
-from typing import Any
 
+from ...model.facts import Family, OldGraphUse
 from .. import internals
+from ..records import Needs
 from . import holders, roles, scope
 from .context import Context
 from .findings import Finding, Findings
 from .graph import Crossing, Graph, Node, OldGraph, crossings_from, updates_of
 from .history import Event
-from .leaves import indices
 from .saves import Change
 from .trails import Trail
 
@@ -27,7 +27,7 @@ class Order:
         self._unspelled: dict[Trail, list[Finding]] = {}
         self.stale_use: Trail | None = None  # the first backward that crossed outdated graph, faulty or not
         self.revisited: dict[Trail, None] = {}  # the backwards whose retained graph a later one needed
-        self.spared = False  # a backward crossed graph that only we had kept
+        self.crossed_freed_graph = False  # a backward crossed graph that only we had kept
 
     def is_carried(self, crossing: Crossing, old: OldGraph) -> bool:
         """Whether the statement that made the old value has made a newer one since: the mark of state."""
@@ -55,7 +55,7 @@ class Order:
         """The frames of the backward that freed a graph are gone by the fault, so it is spelled when it recurs."""
         for finding in self._unspelled.pop(event.trail, ()):
             frames = self._context.trails.user_frames()
-            finding.facts["freeing_spellings"] = scope.spellings(frames, self._context.leaves, event.mask)
+            finding.freeing_spellings = scope.spellings(frames, self._context.leaves, event.mask)
 
     def examine(
         self,
@@ -63,10 +63,10 @@ class Order:
         graph: Graph,
         old: OldGraph,
         changes: Sequence[Change],
-        residue: Callable[[Sequence[Crossing]], float | None],
+        uncancelled: Callable[[Sequence[Crossing]], float | None],
     ) -> None:
         """Record the faults of a backward that has run. `changes` are those that updates made."""
-        self.spared = self.spared or bool(old.freed)
+        self.crossed_freed_graph = self.crossed_freed_graph or bool(old.freed)
         self.revisited.update(dict.fromkeys(each.trail for each in old.kept.values()))
         if old.stale and self.stale_use is None:
             self.stale_use = event.trail
@@ -82,47 +82,54 @@ class Order:
             if crossing.node in leads_to_fault:
                 groups.setdefault(self.is_carried(crossing, old), []).append(crossing)
         for carried, crossings in sorted(groups.items()):
-            if not self._context.plan.thorough and not self._was_followed(crossings, old):
-                self._context.ask_for("thorough", True)
+            if not self._context.plan.trace_all_lines and not self._was_followed(crossings, old):
+                self._context.ask_for(Needs(trace_all_lines=True))
             self._context.lines.follow_to_the_end()
             region = _below(crossings, graph, old)
             stale = any(crossing.node in old.stale for crossing in crossings)
             # A fault that raises must not hide behind a silent one at the same backward, which may be harmless.
             raises = not region.isdisjoint(raising)
-            finding = self._findings.sighted((event.trail, carried, stale or carried, raises), "order")
-            self._add_sighting(finding, event, crossings, old)
+            finding = self._findings.sighted((event.trail, carried, stale or carried, raises), Family.ORDER)
+            use = finding.facts.old_graph = finding.facts.old_graph or OldGraphUse(outdated=stale, remade=carried)
+            self._add_sighting(finding, use, event, crossings, old)
             unvisited = region.isdisjoint(old.freed) and region.isdisjoint(old.kept)
-            finding.facts["unvisited"] = unvisited and finding.facts.get("unvisited", True)
-            if finding.count == 1:
-                finding.facts.update(carried=carried, stale=stale, residue=residue(crossings) if stale else None)
-                self._add_roles(finding, event, graph, old, crossings)
-                finding.facts["spoiled"] = indices(_reached_through(faulty & region, graph))
+            use.never_crossed_before = unvisited and use.never_crossed_before is not False
+            if finding.is_new:
+                use.uncancelled_fraction = uncancelled(crossings) if stale else None
+                self._add_roles(use, event, graph, old, crossings)
+                finding.spoiled = _reached_through(faulty & region, graph)
                 self._describe(finding, event, region, old, [each for each in changes if each.node in region])
                 self._findings.on_new(finding)
 
     def _add_roles(
-        self, finding: Finding, event: Event, graph: Graph, old: OldGraph, crossings: Sequence[Crossing]
+        self, use: OldGraphUse, event: Event, graph: Graph, old: OldGraph, crossings: Sequence[Crossing]
     ) -> None:
-        context, facts = self._context, finding.facts
+        context = self._context
         sharing = {event.trail, *(each.trail for each in (*old.kept.values(), *old.freed.values()))}
         made, elsewhere = max(old.ages[crossing.node] for crossing in crossings), 0
         for earlier in takewhile(lambda each: each.number > made, reversed(context.history.events)):
             elsewhere |= 0 if earlier.trail in sharing else earlier.consumed
-        facts["may_be_target"] = roles.may_be_target(graph, old, crossings, 0)
-        facts["may_be_others_target"] = bool(elsewhere) and roles.may_be_target(graph, old, crossings, elsewhere)
-        facts["bent_sum"] = roles.is_bent_sum(graph, old, crossings)
-        facts["only_decays"] = bool(roles.only_decay(graph, old, crossings) & ~elsewhere)
+        use.weighs_fresh_value = roles.weighs_fresh_value(graph, old, crossings, 0)
+        use.weighs_value_trained_elsewhere = bool(elsewhere) and roles.weighs_fresh_value(
+            graph, old, crossings, elsewhere
+        )
+        use.is_nonlinear_running_sum = roles.is_nonlinear_running_sum(graph, old, crossings)
+        use.leaves_only_penalised = bool(roles.only_penalised(graph, old, crossings) & ~elsewhere)
         by_statement: dict[Trail, list[Crossing]] = {}
         for crossing in crossings:
             by_statement.setdefault(self.places(crossing, old)[0], []).append(crossing)
-        facts["feed"] = [roles.feed_training(graph, old, each) for each in by_statement.values()]
+        use.affects_fresh_gradient = tuple(
+            roles.affect_fresh_gradient(graph, old, made) for made in by_statement.values()
+        )
         fresh = {context.lines.statement_of(age) for node, age in old.ages.items() if node not in old}
-        facts["running_sum"] = by_statement.keys() <= fresh and all(map(roles.is_summand, crossings))
+        use.is_running_sum = by_statement.keys() <= fresh and all(map(roles.is_summand, crossings))
 
     def _was_followed(self, crossings: Sequence[Crossing], old: OldGraph) -> bool:
         return self._context.lines.following and all(self.places(crossing, old)[0] for crossing in crossings)
 
-    def _add_sighting(self, finding: Finding, event: Event, crossings: Sequence[Crossing], old: OldGraph) -> None:
+    def _add_sighting(
+        self, finding: Finding, use: OldGraphUse, event: Event, crossings: Sequence[Crossing], old: OldGraph
+    ) -> None:
         if len(finding.sightings) == _MOST_SIGHTINGS:
             return
         updated: dict[Hashable, int] = {}
@@ -131,16 +138,17 @@ class Order:
             for update in updates_of(crossing.node, old, self._context.history):
                 updated[update.updater] = updated.get(update.updater, 0) | (update.mask & old.reach[crossing.node])
                 newest = max(newest, update.index)
-                if finding.count == 1 and update not in finding.updates:
+                if finding.is_new and update not in finding.updates:
                     finding.updates.append(update)
             sizes[crossing.node] = crossing.size
             made, used = self.places(crossing, old)
             if not any(known[:2] == (made, used) for known in finding.crossings):
                 finding.crossings.append((made, used, old.reach[crossing.node]))
-        finding.sightings.append((event, updated, sum(sizes.values())))
-        finding.facts.setdefault("ages", []).append(min(old.ages[node] for node in sizes))
+        finding.sightings.append((event, updated))
+        use.sizes.append(sum(sizes.values()))
+        use.ages.append(min(old.ages[node] for node in sizes))
         finding.outdaters.add(newest)
-        finding.facts["entries"] = max(finding.facts.get("entries", 0), len(sizes))
+        use.most_values = max(use.most_values, len(sizes))
 
     def _describe(
         self, finding: Finding, event: Event, region: set[Node], old: OldGraph, changes: Sequence[Change]
@@ -155,18 +163,17 @@ class Order:
             self._findings.describe(finding, min(changes, key=lambda change: (change.silent, change.deliberate)))
         if freed:
             finding.freeing = old.freed[freed[-1]]
-            finding.facts.update(silent=False, deliberate=False)
+            finding.facts.silent = finding.facts.bypasses_autograd = False
             finding.save = finding.save or context.lines.statement_of(old.ages[freed[-1]])
             self._unspelled.setdefault(finding.freeing.trail, []).append(finding)
         made = {crossing[0] for crossing in finding.crossings}
         since = min(each.number for each in (*finding.updates, finding.freeing or event))
         frames = list(context.trails.user_frames())
-        facts: dict[str, Any] = finding.facts
-        facts["spellings"] = scope.spellings(
+        finding.spellings = scope.spellings(
             frames, context.leaves, event.mask | _updated(finding) | _optimized(context)
         )
         newest = max((each.number for each in finding.updates), default=since)
-        facts["holders"] = holders.find(frames, lambda number: context.lines.statement_of(number) in made, newest)
+        finding.holders = holders.find(frames, lambda number: context.lines.statement_of(number) in made, newest)
 
 
 def _updated(finding: Finding) -> int:

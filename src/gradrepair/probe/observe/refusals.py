@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .. import internals
+from ..records import Needs
 from . import memory
 from .context import Context
 from .findings import Findings
@@ -61,7 +62,7 @@ class Refusals:
         if isinstance(tensor, torch.Tensor):
             found = self._temporaries.get(memory.address(tensor))
             if found is not None and found[0]() is tensor:
-                self._context.ask_for("trained", found[1])
+                self._context.ask_for(Needs(trained=found[1]))
 
     def check_still_temporary(self, base: torch.Tensor, address: int) -> None:
         """The same, at a write outside the graph to a temporary that has had a gradient."""
@@ -70,7 +71,7 @@ class Refusals:
         if found is None or tensor is None or self._context.history.backwards == found[2]:
             return
         if base is not tensor or not torch.is_grad_enabled():
-            self._context.ask_for("trained", found[1])
+            self._context.ask_for(Needs(trained=found[1]))
 
     def _to_leaf(
         self, write: Write, base: torch.Tensor, original: Function, args: Sequence[Any], kwargs: dict[str, Any]

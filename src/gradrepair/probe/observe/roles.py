@@ -1,4 +1,4 @@
-"""What part an old value plays in a loss, which bears on what the program can have meant by it."""
+"""Reads from the graph what part an old value plays in a loss. What that means is decided in `diagnose`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _REARRANGING = ("TB", "TransposeB", "PermuteB", "SelectB", "SliceB", "ViewB", "E
 _MIXING = ("MmB", "BmmB", "Cdist", "Pdist", "EuclideanDist", "VarB", "StdB")
 
 
-def may_be_target(graph: Graph, old: OldGraph, crossings: Sequence[Crossing], elsewhere: int) -> bool:
+def weighs_fresh_value(graph: Graph, old: OldGraph, crossings: Sequence[Crossing], elsewhere: int) -> bool:
     """Whether an old value is compared with a fresh one or weighs it, while a fresh forward trains its leaves too.
 
     TD targets, advantages and class centres look like that, and are meant as constants. `elsewhere` has the leaves
@@ -39,7 +39,7 @@ def may_be_target(graph: Graph, old: OldGraph, crossings: Sequence[Crossing], el
     return False
 
 
-def only_decay(graph: Graph, old: OldGraph, crossings: Sequence[Crossing]) -> int:
+def only_penalised(graph: Graph, old: OldGraph, crossings: Sequence[Crossing]) -> int:
     """The leaves behind these old values whose only fresh gradient is that of a penalty on their own size."""
     users = _users(graph, old)
 
@@ -62,7 +62,7 @@ def is_summand(crossing: Crossing) -> bool:
     return crossing.size == 1 or _is(crossing.user, "AddB")
 
 
-def is_bent_sum(graph: Graph, old: OldGraph, crossings: Sequence[Crossing]) -> bool:
+def is_nonlinear_running_sum(graph: Graph, old: OldGraph, crossings: Sequence[Crossing]) -> bool:
     """Whether a number is only ever added to, and the loss is a function of it whose slope changes as it grows."""
     users = _users(graph, old)
     sums = (each for each in crossings if each.size == 1 and _is(each.node, "AddB") and _is(each.user, "AddB"))
@@ -75,7 +75,7 @@ def is_bent_sum(graph: Graph, old: OldGraph, crossings: Sequence[Crossing]) -> b
     return any(_is(node, _BENDING) for node in seen)
 
 
-def feed_training(graph: Graph, old: OldGraph, crossings: Sequence[Crossing]) -> bool:
+def affect_fresh_gradient(graph: Graph, old: OldGraph, crossings: Sequence[Crossing]) -> bool:
     """Whether these old values bear on the gradient of anything fresh, and do not just stand beside it in the loss."""
     met = {node for node, _, _ in joins(graph, old, old.crossings)}
     touched = {crossing.node for crossing in crossings}

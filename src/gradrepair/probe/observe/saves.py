@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from .. import internals
+from ..records import Plan
 from . import memory
 from .history import Event
-from .plan import Plan
 from .trails import Trail, Trails
 
 

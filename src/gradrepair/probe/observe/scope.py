@@ -8,10 +8,11 @@ import types
 from collections import deque
 from collections.abc import Iterable, Iterator
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 
+from ...model.evidence import Spelling
 from .. import internals
 from . import memory
 from .leaves import Leaves, indices
@@ -65,9 +66,10 @@ def makers(frames: Iterable[FrameType], address: int) -> tuple[int, ...]:
     return tuple({internals.number_of(base.grad_fn) for base in bases if base.grad_fn is not None})
 
 
-def spellings(frames: Iterable[FrameType], leaves: Leaves, wanted: int) -> list[list[dict[str, Any]]]:
+def spellings(frames: Iterable[FrameType], leaves: Leaves, wanted: int) -> tuple[tuple[Spelling, ...], ...]:
     """For each frame, outermost first, the expressions that name any of the wanted leaves."""
-    return [list(itertools.islice(_spellings(frame, leaves, wanted), _MOST_SPELLINGS)) for frame in frames][::-1]
+    found = (itertools.islice(_spellings(frame, leaves, wanted), _MOST_SPELLINGS) for frame in frames)
+    return tuple(map(tuple, found))[::-1]
 
 
 def name_leaves(frames: Iterable[FrameType], leaves: Leaves) -> None:
@@ -86,16 +88,16 @@ def name_leaves(frames: Iterable[FrameType], leaves: Leaves) -> None:
                 known.name = known.name or name
 
 
-def _spellings(frame: FrameType, leaves: Leaves, wanted: int) -> Iterator[dict[str, Any]]:
+def _spellings(frame: FrameType, leaves: Leaves, wanted: int) -> Iterator[Spelling]:
     for reached in walk(frame):
         kind, tensors = _parameters(reached.value)
         mask = leaves.mask(tensor for tensor in tensors if tensor.requires_grad)
         if mask & wanted:
             frozen = not all(tensor.requires_grad for tensor in tensors)
-            yield {"expression": reached.expression, "kind": kind, "leaves": indices(mask), "frozen": frozen}
+            yield Spelling(reached.expression, kind, frozenset(indices(mask)), frozen)
 
 
-def _parameters(value: Any) -> tuple[str, list[torch.Tensor]]:
+def _parameters(value: Any) -> tuple[Literal["module", "optimizer", "sequence", "tensor"], list[torch.Tensor]]:
     if _is(value, torch.nn.Module) and "_parameters" in vars(value):
         return "module", list(value.parameters())
     if _is(value, torch.optim.Optimizer):
@@ -104,7 +106,7 @@ def _parameters(value: Any) -> tuple[str, list[torch.Tensor]]:
         return "tensor", [value]
     if _is(value, (list, tuple)) and all(map(_is_leaf, value)):
         return "sequence", list(value)
-    return "", []
+    return "sequence", []
 
 
 def _is(value: Any, kind: Any) -> bool:

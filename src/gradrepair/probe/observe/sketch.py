@@ -12,8 +12,8 @@ from functools import cache, lru_cache
 import torch
 
 from .. import internals
+from ..records import SKETCH_WIDTH
 
-WIDTH = 16
 _FOLD = 256  # a large tensor is first folded to this length by one product with a matrix
 _LARGE = 2048
 _EMPTY = torch.zeros(0, device="cpu")
@@ -29,8 +29,8 @@ def sketch(tensors: Sequence[torch.Tensor | None]) -> list[list[float]]:
         if any(part.device != parts[0].device for part in parts):
             parts = [part.cpu() for part in parts]
         values = torch.cat(parts).cpu() * weights
-        sums = torch.zeros(len(parts) * WIDTH, dtype=torch.float64, device="cpu")
-        rows: list[list[float]] = sums.index_add(0, places, values).view(-1, WIDTH).tolist()
+        sums = torch.zeros(len(parts) * SKETCH_WIDTH, dtype=torch.float64, device="cpu")
+        rows: list[list[float]] = sums.index_add(0, places, values).view(-1, SKETCH_WIDTH).tolist()
         return rows
 
 
@@ -60,6 +60,6 @@ def _weights(count: int, dtype: torch.dtype, device: torch.device) -> torch.Tens
 
 @lru_cache(maxsize=64)
 def _layout(sizes: tuple[int, ...]) -> tuple[torch.Tensor, torch.Tensor]:
-    places = [torch.arange(size, device="cpu") % WIDTH + WIDTH * row for row, size in enumerate(sizes)]
+    places = [torch.arange(size, device="cpu") % SKETCH_WIDTH + SKETCH_WIDTH * row for row, size in enumerate(sizes)]
     weights = [_weights(size, torch.float64, torch.device("cpu")) for size in sizes]
     return torch.cat(places), torch.cat(weights)

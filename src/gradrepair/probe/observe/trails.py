@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from ...model.site import Site, Stack
 from .. import internals
 
 # (id of the code, offset or line) for each frame, innermost first. Hashing code objects themselves is slow.
@@ -111,9 +112,13 @@ class Trails:
         """Names a trail in a way that holds in another run of the same source."""
         return "|".join(f"{self.path(self._codes[code])}:{self._codes[code].co_name}:{at}" for code, at in trail)
 
-    def export(self, trail: Trail) -> list[dict[str, Any]]:
-        """Outermost first."""
-        return [self._site(self._codes[code], at) for code, at in reversed(trail)]
+    def sites(self, trail: Trail) -> tuple[Site, ...]:
+        """The places of a trail, outermost first."""
+        return tuple(self._site(self._codes[code], at) for code, at in reversed(trail))
+
+    def stack(self, trail: Trail) -> Stack:
+        """Those of them that lie in the user's own code."""
+        return self.sites(tuple(frame for frame in trail if self._kinds[frame[0]] == USER))
 
     def _file(self, code: CodeType) -> tuple[int, str]:
         name = code.co_filename
@@ -131,21 +136,21 @@ class Trails:
             return STANDARD
         return USER if path.startswith(self._root) or not path.startswith(self._standard) else STANDARD
 
-    def _site(self, code: CodeType, at: int) -> dict[str, Any]:
+    def _site(self, code: CodeType, at: int) -> Site:
         path, mark, cell = self.path(code).rpartition(_CELL)
         if not (mark and cell.isdigit()):
             path, cell = self.path(code), ""
-        line, end_line, column, end_column = (-at, -at, 0, 0) if at < 0 else _position(code, at)
-        return {
-            "path": path,
-            "cell": int(cell) if cell else None,
-            "line": line or code.co_firstlineno,
-            "column": column or 0,
-            "end_line": end_line or line or code.co_firstlineno,
-            "end_column": end_column or 0,
-            "function": code.co_name,
-            "package": _package(path) if self.kind(code) == PACKAGE else None,
-        }
+        line, end_line, column, end_column = (-at, -at, 0, 0) if at < 0 else position(code, at)
+        return Site(
+            path=path,
+            cell=int(cell) if cell else None,
+            line=line or code.co_firstlineno,
+            column=column or 0,
+            end_line=end_line or line or code.co_firstlineno,
+            end_column=end_column or 0,
+            function=code.co_name,
+            package=_package(path) if self.kind(code) == PACKAGE else None,
+        )
 
 
 def without_probe(traceback: TracebackType | None) -> TracebackType | None:
@@ -160,7 +165,8 @@ def without_probe(traceback: TracebackType | None) -> TracebackType | None:
     return traceback
 
 
-def _position(code: CodeType, offset: int) -> tuple[int | None, ...]:
+def position(code: CodeType, offset: int) -> tuple[int | None, ...]:
+    """The first line, last line, first column and last column of an instruction. Before Python 3.11, its line."""
     if hasattr(code, "co_positions"):
         return next(itertools.islice(code.co_positions(), offset // 2, None), (None,) * 4)
     import dis

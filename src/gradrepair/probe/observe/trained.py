@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from ...model.facts import ADDITIONS, CopiedWrite, is_activation
 from . import variables
 from .context import Context
 from .copies import Copies, is_part_of
@@ -21,8 +22,7 @@ from .patching import Function
 from .saves import Write
 from .sketch import sketch
 
-_SUMS = frozenset(("__iadd__", "__isub__", "add_", "sub_"))
-_ARITHMETIC = _SUMS | {"__imul__", "__itruediv__", "__ipow__", "mul_", "div_", "pow_", "neg_", "exp_", "sigmoid_"}
+_ARITHMETIC = ADDITIONS | {"__imul__", "__itruediv__", "__ipow__", "mul_", "div_", "pow_", "neg_", "exp_", "sigmoid_"}
 _PROJECTIONS = ("clamp", "clip", "renorm")  # they keep a parameter within bounds
 _MASKINGS = ("__setitem__", "masked_fill_", "index_fill_", "__imul__", "mul_")
 
@@ -31,9 +31,9 @@ class TrainedLeaves:
     def __init__(self, context: Context, findings: Findings) -> None:
         self._context = context
         self._findings = findings
-        self._computes: dict[str, bool] = {}  # by place: does a write there mean a new value?
+        self._tried_on_copy: dict[str, bool] = {}  # by place
         self._operands: dict[tuple[str, int], str] = {}
-        self.copies = Copies(context, findings)
+        self.copies = Copies(context)
 
     def write(self, write: Write, base: torch.Tensor, carry_out: Function, args: Sequence[Any]) -> Any:
         context, target = self._context, args[0]
@@ -44,35 +44,44 @@ class TrainedLeaves:
         leaf = context.leaves.of(base)
         others = context.leaves.mask(each for each in given if each.is_leaf and each.requires_grad)
         others = (others | Graph(given, None, context.leaves).mask) & ~leaf.bit
-        if key not in context.plan.updates:
-            if key not in self._computes:
-                self._computes[key] = self._may_compute(write, base, given)
-            if self._computes[key]:
-                sure = bool(others) or write.operation in _SUMS or _is_activation(write)
-                sure = sure or self._masks_anew(write, (key, leaf.index), args[1:])
-                return self.copies.write(write, base, carry_out, args, key, sure=sure)
+        if key not in self._tried_on_copy:
+            self._tried_on_copy[key] = key not in context.plan.updates and self._may_compute(write, base, given)
+        on_copy = self._tried_on_copy[key]
+        finding = self._findings.refused_leaf(write, base, trained=not on_copy)
+        facts = finding.facts.leaf_write
+        assert facts is not None
+        in_forward = context.trails.running_module() is not None
+        facts.in_forward |= in_forward
+        facts.mixes_in_other_leaves |= others != 0
+        if on_copy or in_forward:
+            facts.masks_anew |= self._masks_anew(write, (key, leaf.index), args[1:])
+        if on_copy:
+            facts.copy = facts.copy or CopiedWrite(key)
+            facts.copy.remade_each_pass = context.history.backwards > finding.facts.backwards
+            return self.copies.write(write, base, carry_out, args, facts.copy)
 
-        # An inner step of meta-learning asks for a graph through the update, which `no_grad` would drop.
-        second_order = any(event.creates_graph for event in leaf.pending[-1:])
-        unclear = second_order and any(each.requires_grad for each in given)
-        if context.trails.running_module() is not None:
-            piles_up = write.operation in _ARITHMETIC and not _is_idempotent(carry_out, target)
-            piles_up = piles_up and (_has_variable(write) or write.operation in _SUMS)
-            unclear = unclear or others != 0 or piles_up or self._masks_anew(write, (key, leaf.index), args[1:])
-        self._findings.refused_leaf(write, base, trained=True, severs=others, unclear=unclear)
+        finding.mixed_in |= others
+        if any(event.creates_graph for event in leaf.pending[-1:]):
+            facts.uses_gradient_with_graph |= any(operand.requires_grad for operand in given)
+        if in_forward and write.operation in _ARITHMETIC and (_has_variable(write) or write.operation in ADDITIONS):
+            facts.piles_up |= not _is_idempotent(carry_out, target)
+        if finding.is_new and _has_second_name(write):
+            frame = next(context.trails.user_frames(), None)
+            facts.variable_unknown = frame is None or not variables.can_tell(frame, write.operation)
         with torch.no_grad():
             return carry_out(target)
 
     def _may_compute(self, write: Write, base: torch.Tensor, given: Sequence[torch.Tensor]) -> bool:
+        """Whether to try the write on a copy first."""
         context, operation = self._context, write.operation
         leaf = context.leaves.of(base)
-        if _is_activation(write):
+        if is_activation(write.operation, write.module):
             return True
         if operation.startswith(_PROJECTIONS):
             return False
         rebinds = operation.startswith("__i")
         frame = next(context.trails.user_frames(), None)
-        name = None if frame is None else variables.leading(frame)
+        name = None if frame is None else variables.written_through(frame, operation)
         held = frame.f_locals[name] if frame is not None and name else None
         in_forward = context.trails.running_module() is not None
         if not in_forward and any(not event.consumed & leaf.bit for event in leaf.pending[-1:]):
@@ -80,13 +89,10 @@ class TrainedLeaves:
             return rebinds and leaf.optimized and type(held) in (list, dict)
         if rebinds and _has_variable(write) and any(each.requires_grad for each in given):
             return True
-        has_second_name = sum(map(len, write.aliases or ())) > 1
-        if not variables.can_be_found():
-            return rebinds and has_second_name and _has_variable(write)
-        return is_part_of(held, base) and (has_second_name or held is not base)
+        return is_part_of(held, base) and (_has_second_name(write) or held is not base)
 
     def _masks_anew(self, write: Write, place: tuple[str, int], operands: Sequence[Any]) -> bool:
-        """One mask prunes. Another in each pass would blot out ever more of the parameter."""
+        """Whether the mask differs from the first one. One mask prunes; another in each pass blots out ever more."""
         if write.operation not in _MASKINGS:
             return False
         flat = [each for operand in operands for each in (operand if isinstance(operand, tuple) else [operand])]
@@ -98,8 +104,8 @@ def _has_variable(write: Write) -> bool:
     return any(name.isidentifier() for names in (write.aliases or ())[-1:] for name in names)
 
 
-def _is_activation(write: Write) -> bool:
-    return bool(write.module) or "elu" in write.operation or "dropout" in write.operation
+def _has_second_name(write: Write) -> bool:
+    return sum(map(len, write.aliases or ())) > 1
 
 
 def _is_idempotent(carry_out: Function, target: torch.Tensor) -> bool:

@@ -17,11 +17,11 @@ from .roles import joins
 _MOST_MEETINGS = 4
 
 
-def residue(
+def uncancelled_fraction(
     grad: Function, roots: Sequence[torch.Tensor], graph: Graph, old: OldGraph, crossings: Sequence[Crossing]
 ) -> float | None:
     """What is left of the old value's gradient once the other's is added: 0 if they cancel, near 1 if unrelated."""
-    residues = []
+    fractions = []
     for node, slots in _meetings(graph, old, crossings)[:_MOST_MEETINGS]:
         tensors = [leaf.variable for leaf, bit in graph.bits.items() if bit & old.reach[node]]
         try:
@@ -31,8 +31,8 @@ def residue(
         except RuntimeError:
             continue
         size, left = _distance(alone, neither), _distance(both, neither)
-        residues.append(left / size if size else float(left > 0))
-    return min(residues, default=None)
+        fractions.append(left / size if size else float(left > 0))
+    return min(fractions, default=None)
 
 
 def _meetings(graph: Graph, old: OldGraph, crossings: Sequence[Crossing]) -> list[tuple[Node, list[int]]]:

@@ -1,23 +1,34 @@
-"""The variable that a write goes through, and giving that variable another tensor."""
+"""The variable that a write goes through, and giving that variable another tensor.
+
+It is read from the source, since the shape of bytecode changes with each release of Python.
+"""
 
 from __future__ import annotations
 
+import ast
 import ctypes
-import dis
+import linecache
 import sys
-from types import FrameType
+import warnings
+from collections.abc import Iterator
+from functools import cache
+from types import CodeType, FrameType
 from typing import Any
 
-_LOADS = ("LOAD_FAST", "LOAD_NAME", "LOAD_DEREF")
+from .trails import position
 
 
-def leading(frame: FrameType) -> str | None:
-    """The frame's own variable that the running expression begins with: `w` in `w[0] = 0` and in `w.mul_(2)`."""
-    done = [each for each in dis.get_instructions(frame.f_code) if each.offset <= frame.f_lasti]
-    start = _start(done[-1])
-    loads = (each.argval for each in done if each.opname.startswith(_LOADS) and _start(each) == start)
-    name = next(loads, None) if start else None
-    return name if isinstance(name, str) and name in frame.f_locals and name not in frame.f_code.co_freevars else None
+def written_through(frame: FrameType, operation: str) -> str | None:
+    """The frame's own variable that its running write begins with: `w` in `w[0] = 0` and in `w.mul_(2)`."""
+    names = _names(frame.f_code, frame.f_lasti, operation) or {None}
+    name = next(iter(names)) if len(names) == 1 else None
+    return name if name in frame.f_locals and name not in frame.f_code.co_freevars else None
+
+
+def can_tell(frame: FrameType, operation: str) -> bool:
+    """False without the source, and for a line with several such writes where the code has no columns."""
+    names = _names(frame.f_code, frame.f_lasti, operation)
+    return names is not None and len(names) < 2
 
 
 def rebind(frame: FrameType, name: str, value: Any) -> None:
@@ -26,10 +37,59 @@ def rebind(frame: FrameType, name: str, value: Any) -> None:
         ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
 
 
-def can_be_found() -> bool:
-    return sys.version_info >= (3, 11)  # code has no columns before that
+def _names(code: CodeType, offset: int, operation: str) -> set[str | None] | None:
+    """What each write that the instruction may be begins with. None without the source."""
+    return _names_at(code.co_filename, position(code, offset), operation)
 
 
-def _start(instruction: dis.Instruction) -> tuple[int, int] | None:
-    place = getattr(instruction, "positions", None)
-    return None if place is None or place.col_offset is None else (place.lineno, place.col_offset)
+@cache
+def _names_at(path: str, place: tuple[int | None, ...], operation: str) -> set[str | None] | None:
+    line, end_line, _, end_column = place
+    writes = _writes_in("".join(linecache.getlines(path)))
+    if writes is None or line is None:
+        return None
+    return {
+        _first_name(target)
+        for node, target in writes.get("augmented" if operation.startswith("__i") else operation, ())
+        if node.lineno <= line <= (node.end_lineno or line)
+        and (not end_column or (node.end_lineno, node.end_col_offset) == (end_line, end_column))
+    }
+
+
+@cache
+def _writes_in(source: str) -> dict[str, list[tuple[ast.stmt | ast.expr, ast.expr]]] | None:
+    """Each write with its target, by operation."""
+    tree = _parsed(source) if source else None
+    if tree is None:
+        return None
+    writes: dict[str, list[tuple[ast.stmt | ast.expr, ast.expr]]] = {}
+    for operation, node, target in _possible_writes(tree):
+        writes.setdefault(operation, []).append((node, target))
+    return writes
+
+
+def _parsed(source: str) -> ast.AST | None:
+    code_lines = (line for line in source.splitlines() if line.strip() and not line.lstrip().startswith("#"))
+    indented = next(code_lines, "").startswith((" ", "\t"))  # as a notebook's cell may be
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.increment_lineno(ast.parse(f"if 1:\n{source}"), -1) if indented else ast.parse(source)
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _possible_writes(tree: ast.AST) -> Iterator[tuple[str, ast.stmt | ast.expr, ast.expr]]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.AugAssign):
+            yield "augmented", node, node.target
+        elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+            yield "__setitem__", node, node
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr.endswith("_"):
+            yield node.func.attr, node, node.func
+
+
+def _first_name(node: ast.expr) -> str | None:
+    while isinstance(node, (ast.Attribute, ast.Subscript, ast.Call)):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.id if isinstance(node, ast.Name) else None

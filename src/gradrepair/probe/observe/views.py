@@ -9,6 +9,7 @@ import torch
 import torch.utils.hooks
 
 from .. import internals
+from ..records import Needs
 from .context import Context
 from .findings import Findings
 from .patching import Function, wrap
@@ -48,7 +49,7 @@ class Views:
     def relax(self, write: Write, target: torch.Tensor) -> None:
         if not self._context.plan.relax_views:
             self._findings.refused_view(write, target)
-            self._context.ask_for("relax_views", True)
+            self._context.ask_for(Needs(relax_views=True))
         internals.make_ordinary_view(target)
 
     def explains(self, error: BaseException) -> bool:

@@ -11,23 +11,22 @@ from gradrepair.analysis.mentions import project_units
 from gradrepair.analysis.usage import Usage
 from gradrepair.model import Fault, Holder
 from gradrepair.source import Workspace
-from gradrepair.verify.observed import Observed
 
 _BLANKS = frozenset({"zeros", "zeros_like", "new_zeros"})
 _ALIKE = 0.6  # of two names, by difflib's ratio
 
 
-def lost_reset(observed: Observed, workspace: Workspace) -> str | None:
+def lost_reset(fault: Fault, workspace: Workspace) -> str | None:
     """What to tell the user, if the program has a reset for its state that never takes effect."""
-    usage = Usage(tuple(project_units(observed.fault, workspace)))
-    for holder, record in zip(observed.fault.evidence.holders, observed.record["holders"], strict=True):
-        if holder.old and set(holder.containers) - {"tuple"}:
+    usage = Usage(tuple(project_units(fault, workspace)))
+    for holder in fault.evidence.holders:
+        if holder.is_pool:
             continue  # a pool is there to last
-        state = _State(observed.fault, workspace, usage, holder)
-        if record["reset"] and not usage.functions(record["reset"]) and not usage.stores(state.name):
+        state = _State(fault, workspace, usage, holder)
+        if holder.reset_method and not usage.functions(holder.reset_method) and not usage.stores(state.name):
             return (
                 f"{holder.owner} keeps `{holder.attribute}` from call to call. "
-                f"Reset it before each batch, as `{record['reset']}()` does"
+                f"Reset it before each batch, as `{holder.reset_method}()` does"
             )
         if advice := next(filter(None, map(state.miss, state.each_iteration())), None) or state.unused_reset():
             return advice
@@ -64,7 +63,7 @@ class _State:
                     yield from (Place(place.unit, each) for each in place.flow.statements)
 
     def miss(self, place: Place) -> str | None:
-        """The statement is meant to reset the state, and does nothing."""
+        """What to tell the user, if the statement is meant to reset the state and does nothing."""
         state, code = f"`{self.holder.expression}`", f"`{text_of(place.unit, place.statement)}`"
         match place.statement:
             case ast.Expr(value=ast.Call() as call) if self._returns_blank(callee(call)):
@@ -79,7 +78,7 @@ class _State:
         return None
 
     def unused_reset(self) -> str | None:
-        """A method does nothing but start the state afresh, and no reset ever runs."""
+        """What to tell the user, if a method only starts the state afresh, and no reset ever runs."""
         unused: list[str] = []
         for place in self._resets():
             scope = place.flow.scope
@@ -107,7 +106,7 @@ class _State:
         ]
 
     def _is_fresh(self, value: ast.expr) -> bool:
-        """A blank, or what the object holds for the purpose, as in `self.weight = self.initial_weight`."""
+        """Whether it is a blank, or what the object keeps for the purpose, such as `self.initial_weight`."""
         path = dotted(value) or ""
         return self._is_blank(value) or (path.startswith("self.") and path != f"self.{self.name}")
 
@@ -120,7 +119,7 @@ class _State:
         return bool(names & _BLANKS) or self._returns_blank(callee(value))
 
     def _returns_blank(self, name: str) -> bool:
-        """A function of the project that only makes zeros, as `init_hidden` does."""
+        """Whether it names a function of the project that only makes zeros, as `init_hidden` does."""
         functions = [each.node for each in self.usage.functions(name)]
         stores = any("." in path for each in functions for statement in each.body for path in assigned(statement))
         nodes = [node for each in functions for node in ast.walk(each)]

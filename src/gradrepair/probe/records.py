@@ -1,0 +1,155 @@
+"""What a run is asked to do, and what each of its processes sends back. Both ends use these definitions."""
+
+from __future__ import annotations
+
+import base64
+import json
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import TYPE_CHECKING, Any
+
+from ..model.facts import Facts
+from ..model.site import Stack
+
+if TYPE_CHECKING:
+    Numbers = array[float]
+else:
+    Numbers = array  # takes no type argument before Python 3.12
+
+Sketch = Sequence[float]
+"""A tensor, summed up by a fixed random projection."""
+
+SKETCH_WIDTH = 16
+_ROW = 1 + 2 * SKETCH_WIDTH
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How a run departs from the program as written."""
+
+    frozen: bool = False  # undo every update, and make each forward pass repeatable
+    truncate: bool = False  # pass no gradient into state from earlier iterations
+    hold: Sequence[Sequence[str]] = ()  # pass none between these pairs of statements: one made a value, one used it
+    unmute: Sequence[str] = ()  # operations at which a muted term gets a weight
+    jitter: bool = False  # disturb the last bits of each gradient, to see how far rounding spreads
+    bridge_silent: bool = True  # False: leave silent faults as PyTorch does
+    bridge_deliberate: bool = False
+    free_graphs: bool = False  # keep no graph, so that PyTorch itself refuses a second backward
+    trace_during_loading: bool = False  # follow lines even while the program seems to be loading data
+    repeat: int = 0  # tells a second run of the same kind from the first
+
+
+@dataclass(frozen=True)
+class Plan(Setup):
+    """All that one run is asked to do."""
+
+    # How far to go. The first run decides; the others are told where it stopped.
+    steps: int = 1000
+    seconds: float = float("inf")
+    until: dict[str, dict[str, int]] | None = None  # for each rank, how often each leaf must be updated
+    backwards: int | None = None  # the most backwards; the goal itself where nothing is updated
+
+    # What costs too much to do unasked. A run that lacks one of these says so in its `Needs`.
+    trace_all_lines: bool = False  # and keep every graph, however long the run
+    relax_views: bool = False  # make views that refuse writes into ordinary ones
+    saves_to_poll: Sequence[str] = ()  # check these after every line, as their writer is unknown
+    trained: Sequence[str] = ()  # refused writes whose leaf training goes on to update
+    updates: Sequence[str] = ()  # refused writes that were meant for the leaf, not for a copy
+
+    # What to look at.
+    audit: Sequence[str] = ()  # containers that must no longer hold old graph
+    edited: Sequence[tuple[str, int, int]] = ()  # the file, first line and last line of each edited statement
+    unconsumed_from: int | None = None  # from this backward on, record gradients that no update consumes
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Why a run ended itself early: what its plan lacked."""
+
+    trace_all_lines: bool = False
+    trace_during_loading: bool = False
+    relax_views: bool = False
+    trained: str | None = None  # a refused write, for `Plan.trained`
+    kept_graphs: bool = False  # under `free_graphs`, PyTorch refused a second backward
+
+
+@dataclass(frozen=True)
+class Updates:
+    """Every update of one leaf."""
+
+    name: str
+    rounding: float  # of its dtype
+    clock: list[int]  # how many backwards came before each
+    rows: Numbers  # for each: the learning rate, the gradient's sketch, the value's sketch
+
+    def __len__(self) -> int:
+        return len(self.clock)
+
+    def rate(self, step: int) -> float:
+        return self.rows[step * _ROW]
+
+    def gradient(self, step: int) -> Sketch:
+        return self.rows[step * _ROW + 1 : step * _ROW + 1 + SKETCH_WIDTH]
+
+    def value(self, step: int) -> Sketch:
+        return self.rows[step * _ROW + 1 + SKETCH_WIDTH : (step + 1) * _ROW]
+
+    def equals(self, other: Updates, steps: int) -> bool:
+        return self.rows[: steps * _ROW] == other.rows[: steps * _ROW]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What one process of one run did."""
+
+    rank: int = 0
+    world: int = 1
+    finished: bool = False  # it came to its own end
+    error: str = ""
+    needs: Needs | None = None
+    iterations: int = 0
+    backwards: int = 0
+    effort: float = 0.0  # the work that it did, where 1 is about half a second's; the same in every run
+    devices: tuple[str, ...] = ()
+    faults: tuple[Facts, ...] = ()
+
+    # What it trained, and its other effects.
+    leaves: dict[str, Updates] = field(default_factory=dict)  # by a key that is the same in every run
+    unconsumed_gradients: tuple[tuple[str, list[float]], ...] = ()  # that no update followed, with their leaves' names
+    losses: Numbers = field(default_factory=lambda: array("d"))
+    printed: str = ""
+    buffers: tuple[tuple[str, list[float]], ...] = ()
+    hook_calls: int = 0
+    foreign_hooks: int = 0  # how often it set saved-tensor hooks of its own
+    forwards_vary: bool = False  # left alone, one more forward would change what the next one computes
+    optimizers_not_stepped: tuple[str, ...] = ()  # after the last fault; a parameter of each
+
+    # What became of its graphs.
+    retaining: tuple[Stack, ...] = ()  # the backwards that were asked to keep their graph
+    revisited: tuple[Stack, ...] = ()  # those of them whose graph a later backward needed
+    stale_use: Stack = ()  # the first backward that crossed graph older than an update
+    muted: tuple[str, ...] = ()  # the operations that let no gradient of some term through, whenever it was there
+    crossed_freed_graph: bool = False  # graph that PyTorch would have freed, and that only the probe kept
+    still_held: dict[str, int] = field(default_factory=dict)  # for each audited container, its tensors with old graph
+
+    # Which edits ran.
+    untaken: frozenset[tuple[str, int]] = frozenset()
+    tracing_was_paused: bool = False  # so an untaken edit may have run after all
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {key: len(updates) for key, updates in self.leaves.items()}
+
+
+def to_json(trace: Trace) -> str:
+    return json.dumps(trace, default=_plain)
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, array):
+        return base64.b64encode(value).decode()
+    if isinstance(value, Enum):
+        return value.value
+    return sorted(value) if isinstance(value, (set, frozenset)) else vars(value)
