@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 _waiting: dict[str, list[Callable[[Any], None]]] = {}
+on_failure: Callable[[], None] | None = None  # while a callback's exception is handled; the import would show it
 
 
 def when_imported(name: str, callback: Callable[[Any], None]) -> None:
@@ -28,7 +29,12 @@ def announce() -> None:
 
 def _call_back(name: str) -> None:
     for callback in _waiting.pop(name, ()):
-        callback(sys.modules[name])
+        try:
+            callback(sys.modules[name])
+        except Exception:
+            if on_failure is not None:
+                on_failure()
+            raise
 
 
 def find_elsewhere(name: str, path: Sequence[str] | None, *skipped: object) -> ModuleSpec | None:

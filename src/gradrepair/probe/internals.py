@@ -1,4 +1,4 @@
-"""Every private interface of PyTorch that the probe uses. `missing()` checks them before anything relies on one."""
+"""Every private interface of PyTorch that the probe uses. Their names are checked before anything relies on one."""
 
 from __future__ import annotations
 
@@ -55,6 +55,12 @@ def missing() -> list[str]:
         except AttributeError:
             absent.append(f"torch.{name}")
     return absent
+
+
+def check_names() -> None:
+    absent = missing()
+    if absent:
+        raise LookupError(f"PyTorch lacks {', '.join(absent)}; the oldest that is supported is {OLDEST_SUPPORTED}")
 
 
 def autograd_functions() -> Any:

@@ -45,6 +45,8 @@ class Setup:
 class Plan(Setup):
     """All that one run is asked to do."""
 
+    watch: bool = True  # False: leave the program to PyTorch, and only stop it after `backwards`
+
     # How far to go. The first run decides; the others are told where it stopped.
     steps: int = 1000
     seconds: float = float("inf")

@@ -23,7 +23,8 @@ class Run:
     cells: list[tuple[str, str, bool]] | None  # of a notebook: name, Python text, and whether it may raise
     notebooks: dict[str, list[tuple[str, str, bool]]]  # the cells of those that it names in `%run`, by file name
     environment: dict[str, str | None]  # changes to the server's; None removes
-    sources: dict[str, bytes]
+    sources: dict[str, bytes]  # the edited files, by real path
+    originals: dict[str, bytes]  # the same files as the disk has them
     plan: dict[str, object]
     seed: int
     device: str
@@ -47,6 +48,12 @@ class Run:
             os.write(descriptor, f"{kind} {text}\0".encode(errors="replace"))
         finally:
             os.close(descriptor)
+
+    def fail(self) -> None:
+        """End the whole run with the exception that is being handled, as the probe's and not the program's."""
+        import traceback
+
+        self.restart("probe-failed", traceback.format_exc())
 
     def restart(self, reason: str, text: str = "") -> None:
         """End the whole run, and have the launcher start it again in another way."""

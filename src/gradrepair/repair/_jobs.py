@@ -7,7 +7,7 @@ from dataclasses import replace
 from gradrepair.diagnose.meanings import recomputed
 from gradrepair.model import GradrepairError, Options, Reading, Repair, Target, Verdict
 from gradrepair.probe.records import Setup
-from gradrepair.repair import _triage
+from gradrepair.repair import _blame, _triage
 from gradrepair.repair._advice import advised
 from gradrepair.repair._alternatives import alternatives, other_readings, second_opinion
 from gradrepair.repair._cautions import cautions
@@ -16,7 +16,7 @@ from gradrepair.repair._search import Search
 from gradrepair.repair._tidy import tidied
 from gradrepair.repair._unreached import unreached_faults
 from gradrepair.repair.result import Listener, Result
-from gradrepair.run import Launcher
+from gradrepair.run import Launcher, checking_support
 from gradrepair.source import Workspace
 from gradrepair.transform import check_names
 from gradrepair.verify.diagnosis import Diagnosis
@@ -91,6 +91,8 @@ def verify(
         verdict = _judged(diagnosis, patched, repairs, options.reading)
         if verdict.outcome == "wrong" and options.reading is None:
             verdict = _right_if_meant(diagnosis, patched) or verdict
+        if verdict.outcome == "wrong":
+            verdict = _blame.confirmed(verdict, diagnosis.runs, patched, diagnosis.run(patched))
         notes = second_opinion(diagnosis, patched, verdict, options, listener)
         return _completed(Result(patched, repairs, verdict, notes=tuple(notes)), diagnosis)
 
@@ -150,7 +152,9 @@ def _diagnosed(
         runs = Runs(started, options, workspace or Workspace(target.root), watchers)
         plain = Setup(bridge_deliberate=options.repair_deliberate)
         listener.status("running the program")
-        _triage.check_usable(runs.begin(plain), target)
+        with checking_support(started):
+            runs.begin(plain)
+        _triage.check_usable(runs, plain, target)
         yield Diagnosis(runs, plain, options.reading)
 
 
@@ -160,5 +164,6 @@ def _completed(result: Result, diagnosis: Diagnosis, *, needs_source: bool = Tru
             raise error
         result = replace(result, notes=(f"{error.relative_to(result.workspace.root)}: {error.hint}", *result.notes))
     run = diagnosis.run(diagnosis.runs.original)
-    notes = (*diagnosis.runs.notes, *_triage.notes_on(run), *result.notes)
+    later = _triage.later_failure(diagnosis.runs, run, result.workspace if result.proven else None)
+    notes = (*diagnosis.runs.notes, *later, *_triage.notes_on(run), *result.notes)
     return replace(result, device=run.device, iterations=run.iterations, finished=run.finished, notes=notes)

@@ -2,39 +2,80 @@
 
 from gradrepair.analysis.torch_names import IN_PLACE_RESHAPES
 from gradrepair.model import GradrepairError, Target
-from gradrepair.run._outcome import PROBE_NEVER_LOADED
+from gradrepair.probe.records import Setup
+from gradrepair.repair import _blame
+from gradrepair.source import Workspace
+from gradrepair.verify.runs import Runs
 from gradrepair.verify.trace import Run
 
 
-def check_usable(run: Run, target: Target) -> None:
-    """Raise unless the run either met a fault and got past it, or trained without failing."""
-    faults = [fault for trace in run.traces for fault in trace.faults]
-    backwards = any(trace.backwards for trace in run.traces)
-    if run.error.startswith(PROBE_NEVER_LOADED):
+def check_usable(runs: Runs, plain: Setup, target: Target) -> None:
+    """Raise unless the first run either met a fault and got past it, or trained without failing."""
+    run = runs.get(runs.original, plain)
+    if run.raised and not run.faults:
+        runs.start_over_cold()
+        if alone := _blame.fails_alone(runs, runs.original, run):
+            raise _another_reason(alone)
+        run = runs.begin(plain)  # the warm start may have been to blame
+        if run.raised and not run.faults:
+            raise _blame.ours(f"only under its probe does the program fail with {run.headline}", run)
+    if run.escaped:
         raise GradrepairError(run.error, output=run.output)
-    if run.error and not faults:
-        raise GradrepairError(f"the program fails for another reason: {_headline(run.error)}", output=run.output)
+    if run.error and not run.faults:
+        raise _another_reason(run)
     if run.error:
-        went_on = run.iterations > max(fault.iteration for fault in faults)
+        went_on = run.iterations > max(fault.iteration for fault in run.faults)
         program = next((word for word in target.command if "=" not in word), "")
         is_notebook = program.endswith(".ipynb")  # its later cells do not matter
-        if not backwards or not (went_on or is_notebook):
-            raise GradrepairError(
-                f"just after its in-place fault, the program fails for another reason: {_headline(run.error)}",
-                output=run.output,
-                hint="mend that first: a repair is proven by training for some iterations past the fault",
-            )
-    if not backwards:
+        if not run.backwards or not (went_on or is_notebook):
+            raise _failure_after_fault(runs, plain, run)
+    if not run.backwards:
         raise GradrepairError(
             "the program ended without running a backward pass",
             output=run.output,
             hint="give the command that trains, with its arguments, after `--`",
         )
+    if not run.faults:
+        _blame.check_nothing_hidden(runs, run)
+
+
+def _another_reason(run: Run) -> GradrepairError:
+    return GradrepairError(f"the program fails for another reason: {run.headline}", output=run.output)
+
+
+def _failure_after_fault(runs: Runs, plain: Setup, run: Run) -> GradrepairError:
+    why = "a repair is proven by training for some iterations past the fault"
+    if run.raised:
+        mended = _blame.without_faults(runs, plain)
+        if mended is None:
+            return GradrepairError(
+                f"just after the in-place fault, the trial run fails: {run.headline}",
+                output=run.output,
+                hint=f"your program alone never gets that far, so the error may be its own or gradrepair's; {why}",
+            )
+        if not _blame.fails_alone(runs, mended, run):
+            return _blame.ours(f"as it stepped over the in-place fault, the run ended with {run.headline}", run)
+    return GradrepairError(
+        f"just after its in-place fault, the program fails for another reason: {run.headline}",
+        output=run.output,
+        hint=f"mend that first: {why}",
+    )
+
+
+def later_failure(runs: Runs, run: Run, repaired: Workspace | None) -> list[str]:
+    """A note on the error that the first run met well past its faults. Only a repaired program gets there alone."""
+    if not run.error:
+        return []
+    if run.raised and repaired is None:
+        return [f"later on, the trial run fails: {run.headline}"]
+    if run.raised and repaired is not None and not _blame.fails_alone(runs, repaired, run):
+        return [f"the runs end early, with an error that only gradrepair's probe causes: {run.headline}"]
+    return [f"later on, the program fails for another reason: {run.headline}"]
 
 
 def notes_on(run: Run) -> list[str]:
-    notes = [f"later on, the program fails for another reason: {_headline(run.error)}"] if run.error else []
-    for fault in (fault for trace in run.traces for fault in trace.faults):
+    notes = []
+    for fault in run.faults:
         use = fault.old_graph
         if use and use.freeing_trains_several and not use.outdated and not use.freeing_trains_adversary:
             line = fault.write[-1].line
@@ -45,13 +86,9 @@ def notes_on(run: Run) -> list[str]:
         if fault.changed_no_value and fault.write and fault.evidence.operation not in IN_PLACE_RESHAPES:
             line = fault.write[-1].line
             notes.append(f"the write on line {line} changed no value in this run, so its effect was not compared")
-    if not run.finished and any(trace.faults for trace in run.traces):
+    if not run.finished and run.faults:
         idle = dict.fromkeys(name for trace in run.traces for name in trace.optimizers_not_stepped)
         notes += [
             f"the optimizer of {name} did not step after the fault, so its gradients were not compared" for name in idle
         ]
     return list(dict.fromkeys(notes))
-
-
-def _headline(error: str) -> str:
-    return error.strip().splitlines()[0][:300]

@@ -2,5 +2,6 @@
 
 from gradrepair.run._launcher import Launcher
 from gradrepair.run._outcome import Outcome
+from gradrepair.run._support import checking_support
 
-__all__ = ["Launcher", "Outcome"]
+__all__ = ["Launcher", "Outcome", "checking_support"]

@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -17,7 +17,10 @@ from gradrepair.run._causes import likely_causes, sandbox_notes
 from gradrepair.run._outcome import (
     SMALLER_BATCH,
     Outcome,
+    Platform,
+    ProbeFailure,
     Reports,
+    escaped_the_probe,
     last_place,
     name_failure,
     ran_out_of_memory,
@@ -54,6 +57,9 @@ class Launcher:
         self._start: Start | None = None
         self._fatal_cell: tuple[int, str] | None = None
         self._remarks: tuple[str, ...] = ()  # on the first run, which is the one that a failure is about
+        self.platforms: set[Platform] = set()  # on which its runs imported torch
+        self.checked, self.scratch = self._servers.checked, self._servers.scratch
+        self.interpreter = self._command.python  # the likeliest, where the command does not show it
         self.ran_out_of_memory = False  # in any run so far
         if Start().warm:
             self._servers.warm()
@@ -85,6 +91,16 @@ class Launcher:
     def retarget(self, target: Target, options: Options) -> "Launcher":
         """Another program on the same warm server, if it has the same interpreter. Closing it leaves the server up."""
         return Launcher(target, options, _shared=self._servers)
+
+    def beside(self, script: Path, arguments: Sequence[str], python: str) -> "Launcher":
+        """A script of ours, in the program's folder and environment."""
+        variables = (f"{name}={value}" for name, value in self._command.variables.items())
+        target = Target((*variables, str(script), *arguments), self._command.directory, script.parent, python)
+        return self.retarget(target, self._options)
+
+    def go_cold(self) -> None:
+        """From now on, start a new interpreter for every process."""
+        self._start = replace(self._start or Start(), warm=False)
 
     def run(
         self,
@@ -187,6 +203,7 @@ class Launcher:
             "notebooks": notebooks,
             "environment": {name: ours.get(name) for name in theirs | ours if ours.get(name) != theirs.get(name)},
             "sources": files,
+            "originals": {path: _packages.read(Path(path)) for path in files},
             "plan": json.loads(json.dumps(dict(plan))),
             "seed": self._options.seed,
             "device": self._options.device.value,
@@ -196,6 +213,9 @@ class Launcher:
     def _outcome(self, watch: Watch, reports: Reports, folder: Path, timeout: float, sandbox: str) -> Outcome:
         if watch.ending is None and not watch.stopped:
             raise self._servers.lost()
+        self.platforms.update(Platform(*report.split("\n")) for report in reports.get("torch", ()))
+        if "probe-failed" in reports:
+            raise ProbeFailure(reports["probe-failed"][0])
         if "no-gpu" in reports:
             raise GradrepairError(
                 f"--device cuda was asked for, but {reports['no-gpu'][0]} finds no GPU",
@@ -244,6 +264,8 @@ class Launcher:
             seconds=0.0 if watch.started is None else time.monotonic() - watch.started,
             backwards_before_timeout=safe_extent or 0,
             out_of_memory=out_of_memory,
+            escaped=not (watch.stopped or halted) and escaped_the_probe(status, reports, watch.output),
+            unedited=tuple(dict.fromkeys(reports.get("unedited", ()))),
         )
 
 

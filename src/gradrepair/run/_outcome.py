@@ -4,14 +4,15 @@ import re
 import signal
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+from gradrepair.model import GradrepairError
 from gradrepair.probe.records import Trace
 from gradrepair.run._environment import SITE
 
 Reports = dict[str, list[str]]
 """What the run's processes told the launcher, by kind."""
 
-PROBE_NEVER_LOADED = "the probe never loaded"
 STACK_HEADING = "(most recent call first)"  # as `faulthandler` writes it
 _OUR_FRAMES = re.compile(
     rf'(  File "{re.escape(str(SITE.parent))}/(?:_site|launch|warm)/.+", line \d+ in .*\n)+(  File "<string>".*\n)?'
@@ -33,6 +34,23 @@ _NO_MEMORY = re.compile(
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 
 
+class Platform(NamedTuple):
+    """A Python and the PyTorch that it imported."""
+
+    executable: str
+    torch_folder: str
+    releases: str  # "PyTorch 2.13.0 on Python 3.11"
+
+
+class ProbeFailure(GradrepairError):
+    """The probe's own code raised, in one of the program's processes."""
+
+    def __init__(self, traceback: str) -> None:
+        self.cause = traceback.strip().splitlines()[-1]
+        hint = "this is a bug in gradrepair, not in your program; please report it with the lines above"
+        super().__init__(f"gradrepair itself failed: {self.cause}", output=traceback, hint=hint)
+
+
 @dataclass(frozen=True)
 class Outcome:
     status: int | None  # the command's exit status; None if we ended it
@@ -45,6 +63,8 @@ class Outcome:
     seconds: float
     backwards_before_timeout: int = 0  # if it timed out after a fault: how many backwards a run can safely be given
     out_of_memory: bool = False  # that is the failure, and it says nothing about the program's edits
+    escaped: bool = False  # the failure is that the probe never loaded
+    unedited: tuple[str, ...] = ()  # edited files that some process loaded without their edits
 
 
 def ran_out_of_memory(status: int | None, output: str) -> bool:
@@ -72,16 +92,16 @@ def name_failure(status: int | None, reports: Reports, output: str, *, abandoned
         return "the program crashed: " + output.partition("Fatal Python error: ")[2].partition("\n")[0]
     if status == 0 and abandoned:
         return "the command ended while its background job still ran; leave out the `&`, or end the script with `wait`"
-    if _ran_unwatched(status, reports, output):
+    if escaped_the_probe(status, reports, output):
         return (
-            f"{PROBE_NEVER_LOADED}: the command started no Python 3.9 or later, or started it with -I, -E or -S, "
+            "the probe never loaded: the command started no Python 3.9 or later, or started it with -I, -E or -S, "
             "without PYTHONPATH and GRADREPAIR_RUN (as `env -i` and `sudo` do), or in a container"
         )
     return ""
 
 
-def _ran_unwatched(status: int | None, reports: Reports, output: str) -> bool:
-    """A script may also fail before it gets to Python, so a failure counts only with signs that Python ran."""
+def escaped_the_probe(status: int | None, reports: Reports, output: str) -> bool:
+    """Whether the program ran without the probe. A script may fail before it gets to Python, so that needs signs."""
     if "python" not in reports:
         return status == 0 or "Traceback (most recent call last)" in output
     return bool(status) and "torch" not in reports and "modified by an inplace operation" in output

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from gradrepair.model import GradrepairError
+from gradrepair.run._outcome import Platform
 from gradrepair.run._packages import TORCH, Imports
 
 Settings = tuple[tuple[str, str | None], ...]
@@ -67,6 +68,7 @@ class Servers:
         self._lock = threading.Lock()
         self._warm: dict[tuple[Settings, Imports], socket.socket] = {}
         self._sandbox = ""
+        self.checked: set[Platform] = set()  # where the probe has been seen to work
         with theirs, (self.scratch / "log").open("wb") as log:
             try:
                 process = subprocess.Popen(

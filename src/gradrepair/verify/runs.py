@@ -12,7 +12,7 @@ from gradrepair.source import Workspace
 from gradrepair.verify.escalations import Escalations
 from gradrepair.verify.trace import Run
 
-_RAISED = re.compile(r"^(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception): .*)", re.MULTILINE)
+_RAISED = re.compile(r"^(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception)(?:: .*)?)$", re.MULTILINE)
 _MOST_RERUNS = 8
 _SHARE_OF_TIMEOUT = 0.5  # later runs must go as far as the first, and some are slower
 
@@ -32,7 +32,7 @@ class Runs:
         self._watchers = watchers
         self._done: dict[tuple[Hashable, Setup], Run] = {}
         self._escalations: dict[Hashable, Escalations] = {}
-        self._extent = Plan(steps=options.steps, seconds=options.timeout * _SHARE_OF_TIMEOUT)
+        self._extent = self._first_extent = Plan(steps=options.steps, seconds=options.timeout * _SHARE_OF_TIMEOUT)
         self._timeout = options.timeout
         self.original = original
         self.notes: dict[str, None] = {}
@@ -41,9 +41,9 @@ class Runs:
     def begin(self, setup: Setup) -> Run:
         """The first run of the unedited program. It sets how far all others go."""
         run = self.get(self.original, setup)
-        backwards = max((trace.backwards for trace in run.traces), default=0)
+        backwards = run.backwards
         updates = any(trace.leaves for trace in run.traces)
-        faults = [facts for trace in run.traces for facts in trace.faults]
+        faults = run.faults
         self._extent = Plan(
             backwards=2 * backwards + 10 if updates or run.finished else backwards,
             until=None if run.finished else {str(trace.rank): trace.counts for trace in run.traces},
@@ -54,6 +54,22 @@ class Runs:
         # An edit can make a program loop for ever, and nobody should wait the whole time-out for that.
         self._timeout = min(self._timeout, 60 + 20 * run.seconds)
         return run
+
+    def start_over_cold(self) -> None:
+        """Forget the runs so far, and start no more from the warm server."""
+        self._launcher.go_cold()
+        self._done.clear()
+        self._extent, self._timeout = self._first_extent, self._options.timeout
+
+    def unwatched(self, workspace: Workspace, backwards: int) -> Run:
+        """A run without the observer, for at most so many backwards. It has an error or none, and no trace."""
+        plan = vars(Plan(watch=False, backwards=backwards))
+        outcome = self._launcher.run(
+            workspace.overlay(), plan, timeout=self._timeout, cancelled=self._watchers.cancelled
+        )
+        if self._watchers.cancelled():
+            raise GradrepairError("cancelled")
+        return _read(outcome)
 
     @property
     def compares_unconsumed_gradients(self) -> bool:
@@ -126,4 +142,13 @@ def _read(outcome: Outcome) -> Run:
     if not error_text and outcome.status and not outcome.halted:
         raised = _RAISED.findall(outcome.output)
         error_text = raised[-1] if raised else f"exit status {outcome.status}"
-    return Run(tuple(traces), error_text, outcome.output, outcome.seconds, outcome.out_of_memory)
+    return Run(
+        tuple(traces),
+        error_text,
+        outcome.output,
+        outcome.seconds,
+        out_of_memory=outcome.out_of_memory,
+        timed_out=outcome.timed_out,
+        escaped=outcome.escaped,
+        unedited=outcome.unedited,
+    )

@@ -1,28 +1,23 @@
 """Rule 1: the edited program runs, and neither hides a fault nor keeps one in store."""
 
 import os
-import re
 from collections.abc import Iterable
 
 from gradrepair.model import Verdict
 from gradrepair.verify.observed import Observed
 from gradrepair.verify.trace import Run
 
-_ABOUT_AUTOGRAD = re.compile(r"in-?place|second time|graph interior|requires? grad|grad_fn", re.IGNORECASE)
-
 
 def failure(reference: Run, edited: Run) -> Verdict | None:
     """The verdict on a run that failed. An edit need not mend an error of the reference, unless that is autograd's."""
-    alike = re.sub(r"\d", "", edited.error) == re.sub(r"\d", "", reference.error)
-    if edited.out_of_memory and not (alike and edited.traces and _backwards(edited) >= _backwards(reference)):
+    if path := next(iter((*edited.unedited, *reference.unedited)), None):
+        return Verdict("undecided", f"the run loaded {os.path.basename(path)} without its edits, so it shows nothing")
+    alike = edited.fails_like(reference)
+    if edited.out_of_memory and not (alike and edited.traces and edited.backwards >= reference.backwards):
         return Verdict("undecided", edited.error)
-    if edited.error and (not alike or _ABOUT_AUTOGRAD.search(edited.error)):
-        return Verdict("wrong", f"the program then fails: {edited.error.splitlines()[0][:200]}")
+    if edited.error and (not alike or edited.fails_in_autograd):
+        return Verdict("wrong", f"the program then fails: {edited.headline}")
     return None if edited.traces else Verdict("wrong", "the program then runs no backward")
-
-
-def _backwards(run: Run) -> int:
-    return sum(trace.backwards for trace in run.traces)
 
 
 def cover_up(reference: Run, edited: Run) -> str | None:
@@ -48,7 +43,8 @@ def stale_use(run: Run) -> str | None:
 
 def refused_natively(native: Run) -> str | None:
     """Judges a run in which the probe kept no graph alive."""
-    return "a backward still goes through a freed graph" if any(trace.needs for trace in native.traces) else None
+    refused = native.fails_in_autograd or any(trace.needs for trace in native.traces)
+    return "a backward still goes through a freed graph" if refused else None
 
 
 def remaining(seen: Observed) -> str:

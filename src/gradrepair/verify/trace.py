@@ -1,8 +1,12 @@
 """One run of the program, as the proof sees it."""
 
+import re
 from dataclasses import dataclass
 
+from gradrepair.model.facts import Facts
 from gradrepair.probe.records import Trace
+
+_ABOUT_AUTOGRAD = re.compile(r"in-?place|second time|graph interior|requires? grad|grad_fn", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -12,6 +16,36 @@ class Run:
     output: str
     seconds: float
     out_of_memory: bool = False
+    timed_out: bool = False
+    escaped: bool = False  # the probe never loaded
+    unedited: tuple[str, ...] = ()  # edited files that it loaded without their edits
+
+    @property
+    def raised(self) -> bool:
+        """Whether it ended with an exception or a crash, and not at one of our limits."""
+        return bool(self.error) and not (self.out_of_memory or self.timed_out or self.escaped)
+
+    @property
+    def headline(self) -> str:
+        """The first line of the error."""
+        return self.error.strip().partition("\n")[0][:300]
+
+    @property
+    def fails_in_autograd(self) -> bool:
+        return _ABOUT_AUTOGRAD.search(self.error) is not None
+
+    def fails_like(self, other: "Run") -> bool:
+        """Whether the two errors are the same, but for their numbers and the module of their type."""
+        first, second = (re.sub(r"^[\w.]+\.(?=\w+:)|\d|:$", "", run.headline) for run in (self, other))
+        return first == second
+
+    @property
+    def faults(self) -> list[Facts]:
+        return [facts for trace in self.traces for facts in trace.faults]
+
+    @property
+    def backwards(self) -> int:
+        return max((trace.backwards for trace in self.traces), default=0)
 
     @property
     def finished(self) -> bool:

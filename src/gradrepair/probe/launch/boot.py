@@ -11,6 +11,7 @@ from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 from typing import Any
 
+from .. import imports
 from ..imports import when_imported
 from ..run import SITE, VARIABLE, Run
 from . import determinism, edited_sources, program
@@ -32,6 +33,15 @@ def notebook() -> None:
 
 
 def prepare(run: Run) -> None:
+    imports.on_failure = run.fail
+    try:
+        _install(run)
+    except Exception:  # Python would print it, and run the program half prepared
+        run.fail()
+    _run_users_sitecustomize()
+
+
+def _install(run: Run) -> None:
     run.report("python")
     sys.dont_write_bytecode = True
     faulthandler.enable(2)
@@ -49,18 +59,20 @@ def prepare(run: Run) -> None:
     determinism.install(run.seed)
     when_imported("torch", lambda torch: _start(run, torch))
     when_imported("matplotlib.pyplot", _never_block)
-    _run_users_sitecustomize()
 
 
 def _start(run: Run, torch: Any) -> None:
-    from .. import cuda, observe
+    releases = f"PyTorch {torch.__version__} on Python {sys.version_info[0]}.{sys.version_info[1]}"
+    run.report("torch", "\n".join((sys.executable, os.path.dirname(os.path.realpath(torch.__file__)), releases)))
+
+    from .. import cuda, internals, observe
     from ..observe import observer  # noqa: F401  # before the stand-in changes torch, as in a warm server
     from . import process_groups
 
-    run.report("torch")
+    internals.check_names()
     cuda.prepare(run)
     process_groups.install()
-    observe.start(run.folder, run.root, run.plan)
+    observe.start(run)
 
 
 def _notice_prompts(run: Run) -> None:

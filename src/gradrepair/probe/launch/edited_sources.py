@@ -1,9 +1,12 @@
-"""Serves edited sources in place of the files on disk, under their real paths."""
+"""Serves edited sources in place of the files on disk, under their real paths, and sees that they were loaded."""
 
 from __future__ import annotations
 
 import io
 import os
+import sys
+import warnings
+from collections.abc import Iterable
 from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import Any
@@ -37,10 +40,61 @@ def read(path: str) -> bytes:
         return file.read()
 
 
+def stage(run: Run) -> None:
+    """Without an overlay, put the edits among the files that the run wrote, where any Python reader finds them."""
+    for path, content in run.sources.items() if run.sandbox != "overlay" else ():
+        os.makedirs(os.path.dirname(run.written + path), exist_ok=True)
+        with open(run.written + path, "wb") as file:
+            file.write(content)
+        if os.path.exists(path):
+            os.chmod(file.name, os.stat(path).st_mode | 0o600)
+        if not path.endswith((".py", ".ipynb")) and (content.startswith(b"#!") or path.endswith(".sh")):
+            run.report("unedited", path)  # the kernel and the shell read the disk
+
+
+def imported(run: Run) -> list[str]:
+    """The edited files that are in `sys.modules` already."""
+    names = set(map(os.path.basename, run.sources))
+    modules = (module for module in list(sys.modules.values()) if names and issubclass(type(module), type(sys)))
+    files = (object.__getattribute__(module, "__dict__").get("__file__") for module in modules)  # some are lazy
+    paths = (os.path.realpath(file) for file in files if isinstance(file, str) and os.path.basename(file) in names)
+    return [path for path in paths if path in run.sources]
+
+
+def check_loaded(codes: Iterable[tuple[str, CodeType]]) -> None:
+    """Report each edited file of which code ran that only the unedited text compiles to, whatever loaded it."""
+    if not _runs:
+        return
+    run = _runs[0]
+    by_path: dict[str, set[CodeType]] = {}
+    for path, code in codes:
+        if path in run.sources:
+            by_path.setdefault(path, set()).add(code)
+    for path, ran in by_path.items():
+        foreign = ran - _compiled(edited(path) or b"", path)
+        if foreign and not foreign.isdisjoint(_compiled(run.originals[path], path)):
+            run.report("unedited", path)
+
+
+def _compiled(source: bytes, path: str) -> set[CodeType]:
+    """All the code in a file."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            codes = [compile(source, path, "exec", dont_inherit=True)]
+    except (SyntaxError, ValueError):
+        return set()
+    for code in codes:
+        codes.extend(constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(codes)
+
+
 def serve(run: Run) -> None:
     if not run.sources:
         return
     _runs.append(run)
+    for path in imported(run) if run.sandbox != "overlay" else ():  # by a .pth file, which comes before the probe
+        run.report("unedited", path)
     get_code, open_code = SourceFileLoader.get_code, io.open_code
 
     # Bytecode is passed over: it may have the edited file's size and second, or be of the unchecked kind.

@@ -16,7 +16,7 @@ from .. import sandbox
 from ..run import VARIABLE, Run
 from ..warm import preload, preloaded
 from ..warm.stand_ins import StandIns
-from . import boot, keep_probe_loaded, memory_limit, processes, program
+from . import boot, edited_sources, keep_probe_loaded, memory_limit, processes, program
 
 _GRACE = 5.0  # seconds between SIGTERM and SIGKILL
 _TICK = 0.05
@@ -35,6 +35,7 @@ def supervise(channel: socket.socket, folder: str, output: int) -> None:
     processes.adopt_orphans()
     send(channel, started=True)
     try:
+        edited_sources.stage(run)
         sandbox.enter(run, keep_probe_loaded.files(run))
         keep_probe_loaded.add_shims(run)
     except Exception as error:

@@ -6,13 +6,18 @@ the values that the forward pass really used. One run thus yields the faults, th
 
 from __future__ import annotations
 
-from typing import Any
+from ..run import Run
 
 
-def start(folder: str, root: str, plan: dict[str, Any]) -> None:
+def start(run: Run) -> None:
     """Begin to observe this process. Call once, after `import torch` and before the program uses it."""
     from ..records import Plan
+    from . import bystander
     from .channel import Channel
     from .observer import Observer
 
-    Observer(Channel(folder), root, Plan(**plan)).install()
+    plan = Plan(**run.plan)  # type: ignore[arg-type]
+    if plan.watch:
+        Observer(Channel(run), run.root, plan).install()
+    else:
+        bystander.install(Channel(run), plan.backwards or 0)

@@ -7,6 +7,7 @@ import time
 from typing import NoReturn
 
 from ..records import Trace, to_json
+from ..run import Run
 
 _exit = os._exit
 _PROGRESS_INTERVAL = 0.1
@@ -15,8 +16,9 @@ _PEER_PATIENCE = 10.0
 
 
 class Channel:
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, run: Run) -> None:
+        self._folder = run.folder
+        self.fail = run.fail
         self._shown_at = 0.0
 
     def send(self, trace: Trace) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from ..launch import edited_sources
 from ..records import Needs, Plan, Trace
 from ..records import Updates as LeafUpdates
 from . import holders
@@ -162,8 +163,12 @@ class Observer:
         if self._sent or (self._activity() == self._inherited and not self._needs):
             return
         self._sent = True
-        with self._context.working():
-            self._channel.send(self._trace(finished and not self._error))
+        try:
+            with self._context.working():
+                edited_sources.check_loaded(self._context.trails.codes())
+                self._channel.send(self._trace(finished and not self._error))
+        except Exception:
+            self._channel.fail()
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
                 stream.flush()

@@ -10,7 +10,7 @@ import torch
 
 from .. import internals
 from ..records import Needs
-from . import memory
+from . import memory, temporaries
 from .context import Context
 from .findings import Findings
 from .patching import Function
@@ -95,19 +95,6 @@ class Refusals:
         return self._trained.write(write, base, carry_out, args)
 
     def _make_differentiable(self, tensor: torch.Tensor, key: str, keep_memory: bool) -> None:
-        """Turn a leaf into a copy of one, which may be written. Its `.grad` goes on being filled."""
-        with self._context.working():
-            stand_in = tensor.clone()
-            # A swap leaves graphs that already use the leaf intact, but views would stay with the old memory.
-            if keep_memory or not internals.swap_tensors(tensor, stand_in):
-                stand_in = tensor.detach().clone().requires_grad_()
-                tensor.requires_grad_(False).copy_(stand_in)
-            reference = weakref.ref(tensor)
-            stand_in.register_hook(lambda gradient: _accumulate(reference(), gradient))  # type: ignore[no-untyped-call]
+        stand_in = temporaries.make_differentiable(tensor, self._context, keep_memory=keep_memory)
         self.stand_ins |= self._context.leaves.of(stand_in).bit
-        self._temporaries[memory.address(tensor)] = reference, key, self._context.history.backwards
-
-
-def _accumulate(tensor: torch.Tensor | None, gradient: torch.Tensor | None) -> None:
-    if tensor is not None and gradient is not None and tensor.shape == gradient.shape:
-        tensor.grad = gradient.detach().clone()
+        self._temporaries[memory.address(tensor)] = weakref.ref(tensor), key, self._context.history.backwards

@@ -47,6 +47,10 @@ class Trails:
         """The file's real path; for a notebook, with its cell."""
         return self._file(code)[1]
 
+    def codes(self) -> list[tuple[str, CodeType]]:
+        """The user's code that has been on a stack, with its path."""
+        return [(self.path(code), code) for key, code in list(self._codes.items()) if self._kinds.get(key) == USER]
+
     def here(self) -> Trail:
         """The user's frames, after the innermost frame of an installed package that they called, if any."""
         found: list[tuple[int, int]] = []

@@ -24,6 +24,7 @@ class Stage(NamedTuple):
 stages: list[Stage] = []
 environment: dict[str, str] = {}  # as the packages saw it
 standard: set[str] = set()  # the standard library's modules that came with them
+folders: set[str] = set()  # where the packages lie that are not installed copies: checkouts, editable installs
 first_path = list(sys.path)  # before they added to it
 
 
@@ -79,6 +80,15 @@ def _import(package: str, statement: str) -> None:
             standard.add(top)
         elif top not in _at_startup:
             stage.modules[name] = sys.modules[name]
+            if name == top:
+                folders.update(_checkouts(sys.modules[name]))
+
+
+def _checkouts(module: ModuleType) -> list[str]:
+    spec = getattr(module, "__spec__", None)
+    places = [*(spec.submodule_search_locations or ()), spec.origin or ""] if spec else []
+    real = (os.path.realpath(place) for place in places if os.path.isabs(place))
+    return [path for path in real if not {"site-packages", "dist-packages"} & set(path.split(os.sep))]
 
 
 _at_startup = frozenset(sys.modules)

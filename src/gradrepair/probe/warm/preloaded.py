@@ -15,6 +15,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 from .. import imports
+from ..launch import edited_sources
 from ..run import Run
 from . import preload
 from .preload import Stage
@@ -32,10 +33,22 @@ _WITHOUT_TORCH = ("numpy", "pandas", "scipy", "sklearn")
 
 
 def offer(run: Run, first: list[str], *, adjust_threads: bool = False) -> None:
-    """`first` is what will stand before the server's own search path."""
+    """Let this process import the server's packages. `first` is what will stand before the server's search path."""
+    # The server imported them unedited. Those of the project go cold from the first run on, so that all start alike.
+    shared = (
+        _contains(folder, path) or _contains(path, folder)
+        for folder in preload.folders
+        for path in (run.root, *run.sources)
+    )
+    if any(shared) or edited_sources.imported(run):
+        run.restart("cold")
     finder = PreloadedFinder(run, adjust_threads)
     finder.refuse_shadows(preload.standard, first)
     sys.meta_path.insert(0, finder)
+
+
+def _contains(folder: str, path: str) -> bool:
+    return f"{path}{os.sep}".startswith(f"{folder.rstrip(os.sep)}{os.sep}")
 
 
 class PreloadedFinder:
