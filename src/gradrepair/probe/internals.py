@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -39,6 +39,7 @@ DISABLE_HOOKS = "_saved_tensors_hooks_disable"
 ENABLE_HOOKS = "_saved_tensors_hooks_enable"
 MODULE_CALL = "_call_impl"
 
+_SIZES = "gradrepair.sizes"
 LEAF_NUMBER = 2**64 - 1  # the sequence number of the node that accumulates a leaf's gradient
 
 version: Callable[[torch.Tensor], int] = operator.attrgetter("_version")
@@ -126,10 +127,22 @@ def was_training(node: Any) -> bool:
 
 def output_size(node: Any, index: int) -> int:
     """The number of elements in one result of a node's forward; 1 where PyTorch does not tell."""
+    if not hasattr(node, "_input_metadata"):
+        return int(node.metadata.get(_SIZES, {}).get(index, 1))
     try:
         return int(torch.Size(node._input_metadata[index].shape).numel())
-    except (AttributeError, IndexError, RuntimeError):
+    except (IndexError, RuntimeError):
         return 1
+
+
+def learn_output_sizes(nodes: Iterable[Any]) -> list[Any]:
+    """PyTorch 2.1 does not tell them, so take them from the gradients of a backward. Returns the hooks' handles."""
+
+    def hook(sizes: dict[int, int]) -> Callable[[Any], None]:
+        return lambda gradients: sizes.update((i, each.numel()) for i, each in enumerate(gradients) if each is not None)
+
+    untold = (node for node in nodes if not hasattr(node, "_input_metadata"))
+    return [node.register_prehook(hook(node.metadata.setdefault(_SIZES, {}))) for node in untold]
 
 
 def module_members(module: torch.nn.Module) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from .. import internals
 from ..records import Needs
 from . import twins
 from .context import Context
@@ -128,6 +129,8 @@ class Backwards:
     def _reading(self, roots: Sequence[torch.Tensor], graph: Graph, may_be_old: bool) -> Iterator[None]:
         plan = self._context.plan
         with ExitStack() as undo:
+            for handle in internals.learn_output_sizes([*graph.edges, *graph.bits] if may_be_old else ()):
+                undo.callback(handle.remove)
             if plan.jitter:
                 for node in graph.roots:
                     undo.callback(node.register_prehook(_jitter).remove)
