@@ -32,13 +32,14 @@ def mentions_in(units: Iterable[Unit], word: str) -> Iterator[tuple[Unit, ast.AS
 def project_units(fault: Fault, workspace: Workspace) -> Iterator[Unit]:
     """This walks the project's folders, so keep the result for many searches."""
     stacks = (fault.evidence.backward_stack, fault.evidence.write_stack)
-    paths = dict.fromkeys([*(site.path for stack in stacks for site in stack), *_scripts(workspace)])
+    paths = dict.fromkeys([*(site.path for stack in stacks for site in stack), *scripts(workspace)])
     for path in filter(workspace.editable, paths):
         with suppress(GradrepairError):  # a file that cannot be read does not run either
             yield from workspace.units(path)
 
 
-def _scripts(workspace: Workspace) -> Iterator[str]:
+def scripts(workspace: Workspace) -> Iterator[str]:
+    """The paths of the Python files under the root, without installed code."""
     for folder, folders, files in islice(os.walk(workspace.root), _MOST_FOLDERS):
         folders[:] = sorted(
             name for name in folders if name.isidentifier() and workspace.editable(os.path.join(folder, name, "_"))

@@ -35,7 +35,7 @@ class Workspace:
         self._edited: dict[str, bytes] = {}
         self._unparsed: set[str] = set()
         # Shared with derived workspaces, so that a file which they leave alone keeps its units and their nodes.
-        self._decode = lru_cache(maxsize=256)(partial(_file.decode, unparsed=self._unparsed))
+        self._decode = lru_cache(maxsize=8192)(partial(_file.decode, unparsed=self._unparsed))
 
     def units(self, path: str) -> tuple[Unit, ...]:
         """The script, or the notebook's code cells, with the edits so far."""
