@@ -198,6 +198,8 @@ _SETTINGS: dict[str, Callable[[object], object]] = {
     "transforms": _strings,
     "repair-deliberate": _flag,
     "alternatives": _flag,
+    "allow-sending": _flag,
+    "allow-weak-sandbox": _flag,
     "select": _kinds,
     "ignore": _kinds,
     "exclude": _strings,

@@ -82,6 +82,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--timeout", type=positive, help="seconds for each run")
     parser.add_argument("--device", type=Device, choices=list(Device))
     parser.add_argument("--reading", type=Reading, choices=list(Reading))
+    for name, effect in (
+        ("--allow-sending", "let trial runs upload, post and mail after training has begun"),
+        ("--allow-weak-sandbox", "run even where the kernel cannot protect your files"),
+    ):
+        parser.add_argument(name, action="store_const", const=True, help=effect)
     return parser
 
 
@@ -113,6 +118,7 @@ def _repair(cells: Sequence[tuple[int, str]], chosen: Mapping[str, Any]) -> tupl
     here = Path.cwd().resolve()
     settings, path, content = config.load(here), str(here / _NOTEBOOK), _notebook(cells)
     kinds: dict[str, Any] = {"device": Device, "reading": Reading, "steps": int, "timeout": float}
+    kinds |= {"allow_sending": bool, "allow_weak_sandbox": bool}
     options = replace(
         settings.options, **{key: kinds[key](value) for key, value in chosen.items() if value is not None}
     )

@@ -65,7 +65,7 @@ def _allowed(kind):
     if kind == "python" or sys.platform != "linux":
         return kind == "python"
     if kind == "landlock":
-        check = [sys.executable, "-c", "import ctypes, sys; sys.exit(ctypes.CDLL(None).syscall(444, None, 0, 1) < 2)"]
+        check = [sys.executable, "-c", "import ctypes, sys; sys.exit(ctypes.CDLL(None).syscall(444, None, 0, 1) < 1)"]
     else:
         mount = (
             "mount -t tmpfs t $PWD && cd $PWD && mkdir l u w && mount -t overlay o -o lowerdir=l,upperdir=u,workdir=w l"
@@ -77,11 +77,17 @@ def _allowed(kind):
 
 @pytest.fixture(params=["overlay", "landlock", "python"])
 def sandbox(request, programs, monkeypatch):
-    if not _allowed(request.param):
-        pytest.skip(f"this system does not allow {request.param}")
-    if request.param != "overlay":  # which must be chosen unasked
-        monkeypatch.setenv("GRADREPAIR_SANDBOX", request.param)
-    return request.param
+    """The kind of sandbox that runs get. "landlock 1" is Landlock as Linux 5.13 to 5.18 have it."""
+    kind, _, version = request.param.partition(" ")
+    if not _allowed(kind):
+        pytest.skip(f"this system does not allow {kind}")
+    if kind == "overlay":  # which must be chosen unasked
+        monkeypatch.delenv("GRADREPAIR_SANDBOX", raising=False)
+    else:
+        monkeypatch.setenv("GRADREPAIR_SANDBOX", kind)
+    if version:
+        monkeypatch.setenv("GRADREPAIR_LANDLOCK_VERSION", version)
+    return kind
 
 
 @pytest.fixture(params=["warm", "cold"])

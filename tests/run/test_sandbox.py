@@ -12,6 +12,7 @@ from gradrepair.probe.sandbox._rebind import holders, rebind
 
 FILES = {"log.txt": "old\n", "runs/a/best.pt": "best", "runs/a/last.pt": "last", "../outside/keep.txt": "keep"}
 only_overlay = pytest.mark.parametrize("sandbox", ["overlay"], indirect=True)
+kernel_sandboxes = pytest.mark.parametrize("sandbox", ["overlay", "landlock", "landlock 1"], indirect=True)
 
 
 @pytest.fixture
@@ -115,6 +116,7 @@ def test_a_change_through_a_descriptor_opened_for_reading(unchanged, sandbox):
     """) == ["0o100600 1.0 0o40700", "['last.pt']"]
 
 
+@pytest.mark.parametrize("sandbox", ["overlay", "landlock", "landlock 1", "python"], indirect=True)
 def test_deletes_and_renames(unchanged, sandbox, start):
     assert unchanged("""
         import os, shutil
@@ -191,14 +193,75 @@ def test_a_python_child_shares_the_view(unchanged, sandbox, start):
     """) == ["False", "child"]
 
 
-@pytest.mark.parametrize("sandbox", ["overlay", "landlock"], indirect=True)
-def test_the_kernel_holds_other_programs_and_c_code(unchanged, sandbox):
+@kernel_sandboxes
+def test_other_programs_and_c_code_share_the_view(unchanged, sandbox):
     assert unchanged("""
-        import ctypes, os
-        os.system("exec 2> /dev/null; rm -rf runs ../outside; echo shell > log.txt")
+        import ctypes, os, subprocess
+        open("runs/a/new.pt", "w").write("from Python")
+        os.rename("runs/a/last.pt", "runs/last.pt")
+        subprocess.run(check=True, shell=True, args=(
+            'cat runs/a/new.pt runs/last.pt; echo; echo $(ls runs/a) $(find runs -type f | wc -l)'
+            '&& mkdir -p out/deep && cp -r runs out/deep && mv out/deep/runs out/kept && ln -s kept out/link'
+            '&& rm -r runs ../outside && echo shell >> log.txt && chmod 600 log.txt && touch -d @1 log.txt'
+            '&& truncate -s 1 train.py && ln log.txt out/same.txt'
+        ))
         ctypes.CDLL(None).mkdir(b"from_c", 0o777)
-        print(os.path.exists("runs"), open("log.txt").read().strip(), os.path.exists("from_c"))
-    """) == ["False shell True" if sandbox == "overlay" else "True old False"]
+        print(sorted(os.listdir()), sorted(os.listdir("out/link/a")), open("out/same.txt").read().split())
+        print(oct(os.stat("log.txt").st_mode), os.stat("log.txt").st_mtime, os.path.getsize("train.py"))
+    """) == [
+        "from Pythonlast",
+        "best.pt new.pt 3",
+        "['from_c', 'log.txt', 'out', 'train.py'] ['best.pt', 'new.pt'] ['old', 'shell']",
+        "0o100600 1.0 1",
+    ]
+
+
+@kernel_sandboxes
+def test_files_that_rust_libraries_write_and_read(unchanged, sandbox):
+    assert unchanged("""
+        import os, numpy, safetensors, safetensors.numpy, tokenizers
+        os.makedirs("out/1")
+        tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0}, []))
+        tokenizer.save("out/1/tokenizer.json")
+        tokenizer.model.save("out/1")
+        safetensors.numpy.save_file({"w": numpy.ones(2)}, "out/1/model.safetensors")
+        os.rename("out/1", "runs/1")
+        print(sorted(os.listdir("runs/1")), tokenizers.Tokenizer.from_file("runs/1/tokenizer.json").get_vocab())
+        with safetensors.safe_open("runs/1/model.safetensors", "numpy") as file:
+            print(file.get_tensor("w"))
+    """) == ["['merges.txt', 'model.safetensors', 'tokenizer.json', 'vocab.json'] {'a': 0}", "[1. 1.]"]
+
+
+EXTENSION = """
+void *PyModuleDef_Init(void *);
+static struct { long head[5]; char *name, *rest[7]; } module = {{1}, "k"}; /* a PyModuleDef, without Python.h */
+void *PyInit_k(void) { return PyModuleDef_Init(&module); }
+int answer(void) { return 42; }
+"""
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+@pytest.mark.parametrize("sandbox", ["landlock 1"], indirect=True)
+def test_a_library_that_the_run_compiled(unchanged, sandbox):
+    """It is then cached as Triton does it: written beside its place in another folder, renamed, and loaded by path."""
+    source = """
+        import ctypes, importlib.util, os, pathlib, subprocess, sys
+        os.makedirs("build")
+        subprocess.run(["gcc", "-shared", "-fPIC", "../k.c", "-o", "k.so"], cwd="build", check=True)
+        print(ctypes.CDLL("build/k.so").answer())
+        sys.path.insert(0, "build")
+        import k
+        cache = pathlib.Path("../outside/cache").resolve()
+        (cache / "partial").mkdir(parents=True)
+        (cache / "partial/k.so").write_bytes(open("build/k.so", "rb").read())
+        os.replace(cache / "partial/k.so", cache / "k.so")
+        spec = importlib.util.spec_from_file_location("k", cache / "k.so")
+        print(k.__name__, importlib.util.module_from_spec(spec).__name__)
+        open("build/tool", "w").write("#!/bin/sh\\necho built")
+        os.chmod("build/tool", 0o700)
+        subprocess.run(["./tool"], cwd="build")
+    """
+    assert unchanged(source, **{"k.c": EXTENSION}) == ["42", "k k", "built"]
 
 
 @pytest.mark.parametrize("sandbox", ["python"], indirect=True)
@@ -214,7 +277,7 @@ def test_a_write_that_cannot_be_redirected_is_refused(unchanged, sandbox):
 
 def test_a_weaker_sandbox_says_what_it_leaves_out(programs, sandbox):
     notes = programs.run("pass").notes
-    assert [note.split()[-1] for note in notes] == {"overlay": [], "landlock": ["refused"], "python": ["real"]}[sandbox]
+    assert [note.split()[-1] for note in notes] == {"overlay": [], "landlock": [], "python": ["real"]}[sandbox]
     assert all(note.startswith(f"GRADREPAIR_SANDBOX is {sandbox}: ") for note in notes)
 
 

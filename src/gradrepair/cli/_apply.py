@@ -30,6 +30,8 @@ def apply(
     device: _options.Device = None,
     seed: _options.Seed = None,
     python: _options.Python = None,
+    allow_sending: _options.AllowSending = None,
+    allow_weak_sandbox: _options.AllowWeakSandbox = None,
     report_format: _options.Format = _options.ReportFormat.TEXT,
     verbose: _options.Verbose = False,
 ) -> None:
@@ -50,6 +52,8 @@ def apply(
             timeout=timeout,
             device=device,
             seed=seed,
+            allow_sending=allow_sending,
+            allow_weak_sandbox=allow_weak_sandbox,
             reading=reading,
             transforms=tuple(transforms) if transforms else None,
             repair_deliberate=True if repair_deliberate else None,

@@ -12,6 +12,8 @@ def explain(
     device: _options.Device = None,
     seed: _options.Seed = None,
     python: _options.Python = None,
+    allow_sending: _options.AllowSending = None,
+    allow_weak_sandbox: _options.AllowWeakSandbox = None,
     report_format: _options.Format = _options.ReportFormat.TEXT,
     verbose: _options.Verbose = False,
 ) -> None:
@@ -20,7 +22,16 @@ def explain(
     from gradrepair.run import Launcher
 
     with failures_as(report_format, "explain"):
-        job = configure(words, python, steps=steps, timeout=timeout, device=device, seed=seed)
+        job = configure(
+            words,
+            python,
+            steps=steps,
+            timeout=timeout,
+            device=device,
+            seed=seed,
+            allow_sending=allow_sending,
+            allow_weak_sandbox=allow_weak_sandbox,
+        )
         with Launcher(job.target, job.options) as launcher:
             from gradrepair import repair
             from gradrepair.cli._console import emit, show

@@ -73,4 +73,11 @@ Python = Annotated[
     str | None, typer.Option("--python", metavar="PATH", help="The interpreter for a bare script or notebook.")
 ]
 Reading = Annotated[model.Reading | None, typer.Option("--reading", help="Take this reading wherever it fits.")]
+AllowSending = Annotated[
+    bool | None, typer.Option("--allow-sending", help="Let trial runs upload, post and mail after training has begun.")
+]
+AllowWeakSandbox = Annotated[
+    bool | None,
+    typer.Option("--allow-weak-sandbox", help="Run even where the kernel cannot protect your files, as on macOS."),
+]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the program's output, and every attempt.")]

@@ -30,6 +30,8 @@ def verify(
     device: _options.Device = None,
     seed: _options.Seed = None,
     python: _options.Python = None,
+    allow_sending: _options.AllowSending = None,
+    allow_weak_sandbox: _options.AllowWeakSandbox = None,
     report_format: _options.Format = _options.ReportFormat.TEXT,
     verbose: _options.Verbose = False,
 ) -> None:
@@ -40,7 +42,17 @@ def verify(
     with failures_as(report_format, "verify"):
         words = list(words or ())
         change = against if against is not None else _take_patch(words)
-        job = configure(words, python, steps=steps, timeout=timeout, device=device, seed=seed, reading=reading)
+        job = configure(
+            words,
+            python,
+            steps=steps,
+            timeout=timeout,
+            device=device,
+            seed=seed,
+            allow_sending=allow_sending,
+            allow_weak_sandbox=allow_weak_sandbox,
+            reading=reading,
+        )
         with Launcher(job.target, job.options) as launcher:
             from gradrepair import repair
             from gradrepair.cli._console import emit, show

@@ -16,8 +16,7 @@ def when_imported(name: str, callback: Callable[[Any], None]) -> None:
     if name in sys.modules:
         callback(sys.modules[name])
         return
-    if _Finder not in sys.meta_path:
-        sys.meta_path.insert(0, _Finder)
+    sys.meta_path[:] = [_Finder, *(finder for finder in sys.meta_path if finder is not _Finder)]
     _waiting.setdefault(name, []).append(callback)
 
 

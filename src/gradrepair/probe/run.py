@@ -31,6 +31,9 @@ class Run:
     cuda_factories: bool  # the program names a GPU in `.to()`, `.type()` or `device=`
     cuda_indices: bool  # it calls `torch.device` with a bare number
     sandbox: str
+    allow_weak_sandbox: bool
+    allow_sending: bool
+    may_send: dict[str, int] | None  # messages for each outside service before the gate closes; None for any number
 
     def __init__(self, folder: str) -> None:
         with open(os.path.join(folder, "run"), "rb") as file:

@@ -4,6 +4,7 @@ from gradrepair.analysis.torch_names import IN_PLACE_RESHAPES
 from gradrepair.model import GradrepairError, Target
 from gradrepair.probe.records import Setup
 from gradrepair.repair import _blame
+from gradrepair.run import HOW_TO_ALLOW_SENDING
 from gradrepair.source import Workspace
 from gradrepair.verify.runs import Runs
 from gradrepair.verify.trace import Run
@@ -22,7 +23,7 @@ def check_usable(runs: Runs, plain: Setup, target: Target) -> None:
     if run.escaped:
         raise GradrepairError(run.error, output=run.output)
     if run.error and not run.faults:
-        raise _another_reason(run)
+        raise _ended_by_refusal(run, "with no fault seen") if run.unsent else _another_reason(run)
     if run.error:
         went_on = run.iterations > max(fault.iteration for fault in run.faults)
         program = next((word for word in target.command if "=" not in word), "")
@@ -45,6 +46,8 @@ def _another_reason(run: Run) -> GradrepairError:
 
 def _failure_after_fault(runs: Runs, plain: Setup, run: Run) -> GradrepairError:
     why = "a repair is proven by training for some iterations past the fault"
+    if run.unsent:
+        return _ended_by_refusal(run, "too soon after its fault for a repair to be proven")
     if run.raised:
         mended = _blame.without_faults(runs, plain)
         if mended is None:
@@ -66,11 +69,18 @@ def later_failure(runs: Runs, run: Run, repaired: Workspace | None) -> list[str]
     """A note on the error that the first run met well past its faults. Only a repaired program gets there alone."""
     if not run.error:
         return []
+    if run.unsent:
+        return [f"{run.unsent}. That was refused, and the runs end there: {HOW_TO_ALLOW_SENDING}"]
     if run.raised and repaired is None:
         return [f"later on, the trial run fails: {run.headline}"]
     if run.raised and repaired is not None and not _blame.fails_alone(runs, repaired, run):
         return [f"the runs end early, with an error that only gradrepair's probe causes: {run.headline}"]
     return [f"later on, the program fails for another reason: {run.headline}"]
+
+
+def _ended_by_refusal(run: Run, when: str) -> GradrepairError:
+    message = f"{run.unsent}. That was refused, and the run ends there, {when}"
+    return GradrepairError(message, output=run.output, hint=HOW_TO_ALLOW_SENDING)
 
 
 def notes_on(run: Run) -> list[str]:

@@ -2,6 +2,7 @@
 
 from gradrepair.run._launcher import Launcher
 from gradrepair.run._outcome import Outcome
+from gradrepair.run._sending import HOW_TO_ALLOW_SENDING
 from gradrepair.run._support import checking_support
 
-__all__ = ["Launcher", "Outcome", "checking_support"]
+__all__ = ["HOW_TO_ALLOW_SENDING", "Launcher", "Outcome", "checking_support"]

@@ -11,17 +11,6 @@ _WANTS_GPU = re.compile(r"\b(?:cuda|gpus?)\b", re.IGNORECASE)
 _WANTS_ARGUMENTS = re.compile(r"the following arguments are required|Missing (?:option|argument)")
 _TOO_DEEP = re.compile(r"RecursionError: .* during (?:compilation|ast)|^MemoryError(?:$|: Parser)", re.MULTILINE)
 _LAST_LINES = 3
-_WEAKER_SANDBOXES = {  # why each is taken unasked, and what becomes of the writes that it cannot redirect
-    "landlock": ("no overlay mount is allowed here", "refused"),
-    "python": ("the kernel offers no sandbox here", "real"),
-}
-
-
-def sandbox_notes(sandbox: str, *, asked: bool) -> Iterator[str]:
-    if sandbox in _WEAKER_SANDBOXES:
-        reason, fate = _WEAKER_SANDBOXES[sandbox]
-        reason = f"GRADREPAIR_SANDBOX is {sandbox}" if asked else reason
-        yield f"{reason}: writes by C libraries and other programs than Python are {fate}"
 
 
 def likely_causes(outcome: Outcome, reports: Reports, command: Command) -> Iterator[str]:

@@ -14,17 +14,21 @@ _FORCED = {
     "PYTHONBREAKPOINT": "0",
     "MPLBACKEND": "agg",
     "NVIDIA_TF32_OVERRIDE": "0",  # its rounding would drown the differences that the proof looks for
-    # Trial runs are no experiments.
+    # Trial runs are no experiments. `probe/sending/trackers.py` sees to a mode or an address that is set in code.
     "WANDB_MODE": "disabled",
-    "COMET_MODE": "offline",
+    "WANDB_ERROR_REPORTING": "false",
+    "COMET_AUTO_LOG_DISABLE": "1",
     "COMET_START_ONLINE": "0",
     "NEPTUNE_MODE": "debug",
     "CLEARML_OFFLINE_MODE": "1",
     "SWANLAB_MODE": "disabled",
     "MLFLOW_TRACKING_URI": "mlruns",
+    "MLFLOW_ALLOW_FILE_STORE": "true",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 _DEFAULTS = {
+    "HF_HUB_DISABLE_XET": "1",  # so the Hub's downloads go through Python, where they can be told from uploads
     "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
     "GOMP_SPINCOUNT": "5000",  # on a busy machine, idle OpenMP threads otherwise spin for longer than small ops take
     "KMP_BLOCKTIME": "1",
@@ -32,7 +36,7 @@ _DEFAULTS = {
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
 }
-_REMOVED = ("GRADREPAIR_RUN", "PYTHONINSPECT", "MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID")
+_REMOVED = ("GRADREPAIR_RUN", "PYTHONINSPECT", "MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID", "MLFLOW_REGISTRY_URI")
 
 
 def environment(options: Options, directory: Path, assigned: Mapping[str, str]) -> dict[str, str]:

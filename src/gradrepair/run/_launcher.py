@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from gradrepair.model import GradrepairError, Options, Target
-from gradrepair.run import _cells, _command, _environment, _packages
-from gradrepair.run._causes import likely_causes, sandbox_notes
+from gradrepair.run import _cells, _command, _environment, _packages, _protection, _sending
+from gradrepair.run._causes import likely_causes
 from gradrepair.run._outcome import (
     SMALLER_BATCH,
     Outcome,
@@ -56,6 +56,8 @@ class Launcher:
         self._owns_servers = self._servers is not _shared
         self._start: Start | None = None
         self._fatal_cell: tuple[int, str] | None = None
+        self._may_send: dict[str, int] | None = None  # as the first run to reach its fault or a backward did
+        self._unedited: dict[str, bytes] | None = None  # the first run's sources, whose lines are the user's
         self._remarks: tuple[str, ...] = ()  # on the first run, which is the one that a failure is about
         self.platforms: set[Platform] = set()  # on which its runs imported torch
         self.checked, self.scratch = self._servers.checked, self._servers.scratch
@@ -151,16 +153,19 @@ class Launcher:
         folder = Path(tempfile.mkdtemp(prefix="run-", dir=self._servers.scratch))
         private = Path(f"{folder}-private")
         try:
-            request |= {"folder": str(folder), "private": str(private)}
+            request |= {"folder": str(folder), "private": str(private), "may_send": self._may_send}
             request |= {"cuda_factories": start.cuda_factories, "cuda_indices": start.cuda_indices}
             (folder / "run").write_bytes(marshal.dumps(request, _MARSHAL_VERSION))
-            watch = Watch(folder, timeout, listeners)
+            is_open_ended = request["plan"].get("backwards") is None
+            watch = Watch(folder, timeout, listeners, _sending.Stall(folder) if is_open_ended else None)
             watch.follow(self._servers.warm(start.settings, start.imports) if start.warm else self._servers.keeper)
             reports = _read_reports(folder)
             again = start.after(reports, watch.output, served=watch.started is not None or bool(watch.stopped))
+            if self._may_send is None:
+                self._may_send = _sending.allowance(folder)
             if again != start:
                 return again
-            return self._outcome(watch, reports, folder, timeout, request["sandbox"]), reports
+            return self._outcome(watch, reports, folder, timeout, request), reports
         finally:
             remove(folder)
             remove(private)
@@ -194,6 +199,12 @@ class Launcher:
         cells, notebooks = _cells.load(command.notebook, files) if command.notebook else (None, {})
         if cells and self._fatal_cell:
             cells = _cells.failing_at(cells, *self._fatal_cell)
+        if self._unedited is None:
+            self._unedited = files
+        sandbox = self._sandbox or self._servers.sandbox(command.directory)
+        accepts_weak = self._options.allow_weak_sandbox or self._sandbox == "python"
+        if sandbox == "python" and not accepts_weak:
+            raise _protection.no_sandbox()
         return {
             "root": str(self._target.root.resolve()),
             "directory": str(command.directory),
@@ -207,15 +218,21 @@ class Launcher:
             "plan": json.loads(json.dumps(dict(plan))),
             "seed": self._options.seed,
             "device": self._options.device.value,
-            "sandbox": self._sandbox or self._servers.sandbox(command.directory),
+            "sandbox": sandbox,
+            "allow_weak_sandbox": accepts_weak,
+            "allow_sending": self._options.allow_sending,
         }
 
-    def _outcome(self, watch: Watch, reports: Reports, folder: Path, timeout: float, sandbox: str) -> Outcome:
+    def _outcome(
+        self, watch: Watch, reports: Reports, folder: Path, timeout: float, request: dict[str, Any]
+    ) -> Outcome:
         if watch.ending is None and not watch.stopped:
             raise self._servers.lost()
         self.platforms.update(Platform(*report.split("\n")) for report in reports.get("torch", ()))
         if "probe-failed" in reports:
             raise ProbeFailure(reports["probe-failed"][0])
+        if "unprotected" in reports:
+            raise _protection.no_warden()
         if "no-gpu" in reports:
             raise GradrepairError(
                 f"--device cuda was asked for, but {reports['no-gpu'][0]} finds no GPU",
@@ -223,10 +240,12 @@ class Launcher:
             )
         ending, traces = watch.ending or {}, sorted(folder.glob("trace-*.json"))
         halted = (folder / "halt").exists()
-        timed_out = watch.stopped == "time-out"
+        timed_out = watch.stopped in ("time-out", "stall")
         status = None if watch.stopped or halted else ending.get("status")
         if "memory" in ending:
             failure = f"the program ran out of memory: {ending['memory']}"
+        elif watch.stopped == "stall":
+            failure = "the program stopped training when it was kept from sending"
         elif timed_out and watch.started is None:
             failure = f"{self._command.python} hangs while it imports torch"
         elif timed_out:
@@ -248,7 +267,10 @@ class Launcher:
                 records.append(read_trace(path.read_bytes()))
             except json.JSONDecodeError:
                 failure = failure or "a process of the program was killed while it wrote its trace"
-        notes = [*reports.get("note", ()), *sandbox_notes(sandbox, asked=bool(self._sandbox))]
+        notes = [*reports.get("note", ()), *_protection.notes(request["sandbox"], reports, asked=bool(self._sandbox))]
+        unsent = _sending.last_refusal(folder, watch.output, Path(request["root"])) if status or timed_out else ""
+        if request["sources"] == self._unedited:
+            notes += _sending.notes(reports, fatal=unsent if status else "")
         out_of_memory = "memory" in ending or ran_out_of_memory(status, watch.output)
         if out_of_memory:
             self.ran_out_of_memory = True
@@ -266,6 +288,7 @@ class Launcher:
             out_of_memory=out_of_memory,
             escaped=not (watch.stopped or halted) and escaped_the_probe(status, reports, watch.output),
             unedited=tuple(dict.fromkeys(reports.get("unedited", ()))),
+            unsent=unsent,
         )
 
 

@@ -65,6 +65,7 @@ class Outcome:
     out_of_memory: bool = False  # that is the failure, and it says nothing about the program's edits
     escaped: bool = False  # the failure is that the probe never loaded
     unedited: tuple[str, ...] = ()  # edited files that some process loaded without their edits
+    unsent: str = ""  # if it failed after it was kept from sending, with no backward since: "train.py:9 would send ..."
 
 
 def ran_out_of_memory(status: int | None, output: str) -> bool:

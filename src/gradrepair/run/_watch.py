@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from gradrepair.run._outcome import STACK_HEADING
+from gradrepair.run._sending import Stall
 from gradrepair.run._servers import Channel
 
 _KEPT_OUTPUT = 32_000  # characters
@@ -30,15 +31,16 @@ class Listeners:
 
 
 class Watch:
-    def __init__(self, folder: Path, timeout: float, listeners: Listeners) -> None:
+    def __init__(self, folder: Path, timeout: float, listeners: Listeners, stall: Stall | None) -> None:
         self._folder, self._timeout, self._listeners = folder, timeout, listeners
+        self._stall = stall
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._asked = time.monotonic()
         self.output = ""
         self.progress = 0
         self.started: float | None = None  # None if the server never took the request
         self.ending: dict[str, Any] | None = None  # the supervisor's last word
-        self.stopped = ""  # why we ended it: "halt", "time-out" or "cancelled"
+        self.stopped = ""  # why we ended it: "halt", "time-out", "stall" or "cancelled"
 
     def follow(self, server: socket.socket) -> None:
         """Returns when no process of the run is left. An exception here, such as Ctrl-C, kills the run."""
@@ -100,6 +102,8 @@ class Watch:
             return "halt"
         if self._listeners.cancelled is not None and self._listeners.cancelled():
             return "cancelled"
+        if self._stall and self.started and self._stall.has_lasted(self.started, self.progress):
+            return "stall"
         # Warming up does not count against the time-out, but it cannot go on for ever either.
         deadline = self._asked + _WARM_UP_PATIENCE if self.started is None else self.started + self._timeout
         return "time-out" if time.monotonic() > deadline else ""

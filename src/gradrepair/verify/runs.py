@@ -151,4 +151,5 @@ def _read(outcome: Outcome) -> Run:
         timed_out=outcome.timed_out,
         escaped=outcome.escaped,
         unedited=outcome.unedited,
+        unsent=outcome.unsent,
     )

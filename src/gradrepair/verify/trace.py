@@ -19,11 +19,12 @@ class Run:
     timed_out: bool = False
     escaped: bool = False  # the probe never loaded
     unedited: tuple[str, ...] = ()  # edited files that it loaded without their edits
+    unsent: str = ""  # see `Outcome`
 
     @property
     def raised(self) -> bool:
         """Whether it ended with an exception or a crash, and not at one of our limits."""
-        return bool(self.error) and not (self.out_of_memory or self.timed_out or self.escaped)
+        return bool(self.error) and not (self.out_of_memory or self.timed_out or self.escaped or self.unsent)
 
     @property
     def headline(self) -> str:

@@ -11,7 +11,7 @@ from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 from typing import Any
 
-from .. import imports
+from .. import imports, sandbox, sending
 from ..imports import when_imported
 from ..run import SITE, VARIABLE, Run
 from . import determinism, edited_sources, program
@@ -47,14 +47,8 @@ def _install(run: Run) -> None:
     faulthandler.enable(2)
     faulthandler.register(signal.SIGURG, 2)  # at a time-out, to say where; other programs ignore this signal
     edited_sources.serve(run)
-    if run.sandbox == "overlay":
-        from ..sandbox import _moves
-
-        _moves.install()
-    else:
-        from ..sandbox import _redirect
-
-        _redirect.install(run)
+    sandbox.redirect_python(run)
+    sending.install(run)
     _notice_prompts(run)
     determinism.install(run.seed)
     when_imported("torch", lambda torch: _start(run, torch))

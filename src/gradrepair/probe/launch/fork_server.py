@@ -20,10 +20,14 @@ from importlib import import_module
 from typing import Any
 
 from .. import sandbox
+from ..sending import trackers
 from ..warm import preload
 from . import processes, supervisor
 
-_USED_BY_RUNS = (".notebook", "..sandbox._landlock", "..sandbox._moves", "..sandbox._overlay", "..sandbox._redirect")
+_USED_BY_RUNS = (
+    *(".notebook", "..sending._kernel", "..sandbox._warden", "..sandbox._native"),
+    *("..sandbox._landlock", "..sandbox._moves", "..sandbox._overlay", "..sandbox._redirect"),
+)
 
 
 def main() -> None:
@@ -31,6 +35,7 @@ def main() -> None:
     requests.set_inheritable(False)
     for name in _USED_BY_RUNS:
         import_module(name, __package__)
+    trackers.install()
     processes.adopt_orphans()
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit())
     try:

@@ -20,9 +20,10 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def descendants() -> list[int]:
+def descendants(ancestor: int | None = None) -> list[int]:
+    """Of this process, unless another is named."""
     children = _children_from_proc if os.path.exists("/proc/thread-self/children") else _table().get
-    found = [os.getpid()]
+    found = [ancestor or os.getpid()]
     for pid in found:
         found.extend(children(pid) or ())
     return found[1:]

@@ -32,12 +32,16 @@ def supervise(channel: socket.socket, folder: str, output: int) -> None:
     run = Run(folder)
     changed = {**os.environ, **run.environment, VARIABLE: folder}
     preload.replace_environment({name: value for name, value in changed.items() if value is not None})
-    processes.adopt_orphans()
     send(channel, started=True)
     try:
         edited_sources.stage(run)
         sandbox.enter(run, keep_probe_loaded.files(run))
         keep_probe_loaded.add_shims(run)
+        processes.adopt_orphans()
+    except sandbox.Unprotected:
+        run.report("unprotected")
+        send(channel, status=127)
+        return
     except Exception as error:
         run.report("failure", f"the sandbox could not be set up: {error}")
         send(channel, status=127)

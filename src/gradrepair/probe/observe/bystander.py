@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from .. import sending
 from .channel import Channel
 from .patching import Function, wrap
 
@@ -15,6 +16,7 @@ def install(channel: Channel, most_backwards: int) -> None:
 
     def counted(backward: Function, /, *args: Any, **kwargs: Any) -> Any:
         nonlocal begun
+        sending.begin_backward()
         if begun == most_backwards:
             channel.halt()
         begun += 1

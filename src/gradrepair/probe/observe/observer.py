@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from .. import sending
 from ..launch import edited_sources
 from ..records import Needs, Plan, Trace
 from ..records import Updates as LeafUpdates
@@ -102,11 +103,13 @@ class Observer:
             self._context.lines.follow()
 
     def _on_finding(self, finding: Finding) -> None:
+        sending.fault_seen()
         self._ranks = ranks()
         self._horizon.extend(finding)
         self._updates.name_leaves()
 
     def _on_backward(self, trail: Trail, mask: int) -> None:
+        sending.begin_backward()
         context = self._context
         self._ranks = ranks()
         self._effects.keep_listening()
@@ -140,6 +143,7 @@ class Observer:
 
     def _on_error(self, show: Function, kind: type, error: BaseException, traceback: Any) -> None:
         if self._views.explains(error):
+            sending.fault_seen()
             self._ask_for(Needs(relax_views=True))
         self._error = f"{kind.__name__}: {error}"
         show(kind, error.with_traceback(without_probe(traceback)), error.__traceback__)

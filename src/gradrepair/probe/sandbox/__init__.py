@@ -6,7 +6,10 @@ import contextlib
 import os
 import sys
 
+from .. import sending
 from ..run import Run
+
+_HAS_WARDEN = "has-warden"
 
 
 def choose(private: str, directory: str) -> str:
@@ -29,8 +32,12 @@ def choose(private: str, directory: str) -> str:
     return "landlock" if _landlock.version() > 0 else "python"
 
 
+class Unprotected(Exception):
+    """The kernel cannot watch what the run sends, and the user has not accepted that."""
+
+
 def enter(run: Run, extra_files: dict[str, bytes]) -> None:
-    """Confine this process and all that it starts. Python-level redirection is set up by each process for itself."""
+    """Confine this process and all that it starts. It may return in a fork, while its parent stays as the warden."""
     from . import _landlock, _overlay
 
     if run.sandbox == "overlay":
@@ -44,6 +51,39 @@ def enter(run: Run, extra_files: dict[str, bytes]) -> None:
             _landlock.restrict([run.folder, run.private])
     os.chdir(run.directory)
     os.environ["PWD"] = run.directory
+    if not _start_warden(run) and not run.allow_sending:
+        if not run.allow_weak_sandbox:
+            raise Unprotected
+        run.report("unwatched")
+    sending.begin_run(run)
+
+
+def _start_warden(run: Run) -> bool:
+    if sys.platform != "linux":
+        return False
+    from ..sending import _kernel
+    from . import _native, _warden
+
+    for_files = _native.rules(run) if run.sandbox == "landlock" else []
+    rules = [*for_files, *(() if run.allow_sending else _kernel.rules(run))]
+    started = bool(rules) and _warden.start(rules)
+    if started and for_files:
+        os.mkdir(os.path.join(run.private, _HAS_WARDEN))
+    elif for_files:
+        run.report("no-warden")
+    return started
+
+
+def redirect_python(run: Run) -> None:
+    """Called by each Python process of a run, for the part of the sandbox that the kernel does not supply."""
+    if run.sandbox == "overlay":
+        from . import _moves
+
+        _moves.install()
+    else:
+        from . import _redirect
+
+        _redirect.install(run, native_is_covered=os.path.exists(os.path.join(run.private, _HAS_WARDEN)))
 
 
 def remove(folder: str) -> None:

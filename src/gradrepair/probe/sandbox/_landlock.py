@@ -31,7 +31,7 @@ def version() -> int:
 
 
 def restrict(writable: list[str]) -> None:
-    known = _checked(version())
+    known = min(_checked(version()), int(os.environ.get("GRADREPAIR_LANDLOCK_VERSION", 99)))  # lowered by tests
     writing = _WRITE_FILE | (_TRUNCATE if known >= 3 else 0)
     everything = writing | _REMOVE_AND_MAKE | (_REFER if known >= 2 else 0)
     ruleset = _checked(_call(_CREATE_RULESET, struct.pack("=Q", everything), 8, 0))

@@ -18,6 +18,7 @@ from ..run import Run
 _MARK = "/.gradrepair-shows"
 _KERNEL_FOLDERS = ("/dev/", "/proc/", "/sys/")
 _MOST_LINKS = 40
+DIRECT = 2**30  # as `dir_fd`, which an absolute path ignores, it asks the warden for the real file
 
 
 class Place(NamedTuple):
@@ -33,9 +34,25 @@ def error(number: int, path: str) -> OSError:
 def _mode(path: str | None) -> int:
     """0 if nothing is there. This module calls `posix`, because the functions of `os` are the redirected ones."""
     try:
-        return 0 if path is None else posix.lstat(path).st_mode
+        return 0 if path is None else posix.lstat(path, dir_fd=DIRECT).st_mode
     except OSError:
         return 0
+
+
+def exists(path: str) -> bool:
+    return bool(_mode(path))
+
+
+def _open(path: str, flags: int) -> int:
+    return posix.open(path, flags, 0o666, dir_fd=DIRECT)
+
+
+def _names(folder: str) -> list[str]:
+    descriptor = _open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        return posix.listdir(descriptor)
+    finally:
+        posix.close(descriptor)
 
 
 def _make_folders(path: str) -> None:
@@ -47,7 +64,7 @@ def _make_folders(path: str) -> None:
 
 def _delete(path: str) -> None:
     if stat.S_ISDIR(_mode(path)):
-        for name in posix.listdir(path):
+        for name in _names(path):
             _delete(f"{path}/{name}")
         posix.rmdir(path)
     elif _mode(path):
@@ -55,9 +72,37 @@ def _delete(path: str) -> None:
 
 
 def _copy(source: str, target: str) -> None:
-    with open(source, "rb", opener=posix.open) as reading, open(target, "wb", opener=posix.open) as writing:
+    with open(source, "rb", opener=_open) as reading, open(target, "wb", opener=_open) as writing:
         while chunk := reading.read(2**20):
             writing.write(chunk)
+
+
+def _move(source: str, target: str) -> None:
+    """Landlock's first version refuses every rename from one folder to another."""
+    try:
+        posix.rename(source, target)
+    except OSError as refusal:
+        if refusal.errno != errno.EXDEV:
+            raise
+        beside = f"{target}.moving-{os.getpid()}"
+        copy_whole(source, beside)
+        posix.rename(beside, target)
+        _delete(source)
+
+
+def copy_whole(source: str, target: str) -> None:
+    """Copy a file, a link or a tree, with its modes and times."""
+    status = posix.lstat(source)
+    if stat.S_ISLNK(status.st_mode):
+        return posix.symlink(posix.readlink(source), target)
+    if stat.S_ISDIR(status.st_mode):
+        posix.mkdir(target)
+        for name in _names(source):
+            copy_whole(f"{source}/{name}", f"{target}/{name}")
+    else:
+        _copy(source, target)
+    posix.chmod(target, stat.S_IMODE(status.st_mode))
+    return posix.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 class Layer:
@@ -86,14 +131,12 @@ class Layer:
             if name in ("", ".", ".."):
                 continue
             place = self._child(trail[-1], name)
-            is_kernel_link = place.path.startswith(
-                "/proc/"
-            )  # such as /proc/self/fd/1, which only the kernel can follow
+            is_kernel_link = place.path.startswith("/proc/")  # only the kernel can follow /proc/self/fd/1
             if place.current and stat.S_ISLNK(_mode(place.current)) and (follow or pending) and not is_kernel_link:
                 links += 1
                 if links > _MOST_LINKS:
                     raise error(errno.ELOOP, path)
-                target = posix.readlink(place.current)
+                target = posix.readlink(place.current, dir_fd=DIRECT)
                 pending.extend(target.split("/")[::-1])
                 del trail[1 if target.startswith("/") else len(trail) :]
             else:
@@ -107,7 +150,7 @@ class Layer:
         above = parent.path if self.is_exempt(parent.path) else parent.real
         real = None if above is None else f"{above.rstrip('/')}/{name}"
         if _mode(self._moved + path + _MARK):
-            with open(self._moved + path + _MARK, "rb", opener=posix.open) as mark:
+            with open(self._moved + path + _MARK, "rb", opener=_open) as mark:
                 real = os.fsdecode(mark.read()) or None
         real = real if _mode(real) else None
         return Place(path, real, self.written + path if _mode(self.written + path) else real)
@@ -121,14 +164,18 @@ class Layer:
     def entries(self, path: str) -> dict[str, str]:
         """What a folder holds: each name, and where its content is."""
         folder, current = self.existing(path)
-        names = set(posix.listdir(current))
+        names = set(_names(current))
         if self.is_exempt(folder.path):
             return {name: f"{current}/{name}" for name in sorted(names)}
         for source in (folder.real, self._moved + folder.path):
             if source is not None and stat.S_ISDIR(_mode(source)):
-                names.update(posix.listdir(source))
+                names.update(_names(source))
         places = {name: self._child(folder, name) for name in sorted(names - {_MARK[1:]})}
         return {name: place.current for name, place in places.items() if place.current is not None}
+
+    def is_mixed(self, folder: Place) -> bool:
+        """Whether no one real folder has just the entries of this one."""
+        return exists(self._moved + folder.path) or (folder.real is not None and folder.current != folder.real)
 
     def new(self, path: str) -> str:
         """Where to create something that must not exist yet."""
@@ -149,7 +196,7 @@ class Layer:
         if stat.S_ISDIR(mode):
             _make_folders(slot)
         elif stat.S_ISLNK(mode):
-            posix.symlink(posix.readlink(place.current), slot)
+            posix.symlink(posix.readlink(place.current, dir_fd=DIRECT), slot)
         else:
             _copy(place.current if keep else os.devnull, slot)
             posix.chmod(slot, stat.S_IMODE(mode))
@@ -183,7 +230,7 @@ class Layer:
 
     def _show(self, path: str, real: str) -> None:
         _make_folders(self._moved + path)
-        with open(self._moved + path + _MARK, "wb", opener=posix.open) as mark:
+        with open(self._moved + path + _MARK, "wb", opener=_open) as mark:
             mark.write(os.fsencode(real))
 
     def rename(self, source: str, target: str) -> None:
@@ -196,14 +243,15 @@ class Layer:
         if self.is_exempt(new.path) and old.real is not None:
             raise error(errno.EXDEV, target)
         slot = self._slot(new)
-        if new.current is not None:
-            self.remove(target, folder=stat.S_ISDIR(_mode(current)))
+        is_folder = stat.S_ISDIR(_mode(current))
+        if new.current is not None and (is_folder or new.real or current == old.real):  # else it is replaced at once
+            self.remove(target, folder=is_folder)
         if current != old.real:
-            posix.rename(current, slot)
+            _move(current, slot)
         if old.real is not None:
             _delete(self._moved + new.path)
             if _mode(self._moved + old.path):
                 _make_folders(os.path.dirname(self._moved + new.path))
-                posix.rename(self._moved + old.path, self._moved + new.path)
+                _move(self._moved + old.path, self._moved + new.path)
             self._show(new.path, old.real)
             self._show(old.path, "")

@@ -10,12 +10,13 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ._layer import Layer, error
+from ._layer import DIRECT, Layer, copy_whole, error
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _READERS = ("stat", "access", "statvfs", "getxattr", "listxattr", "lstat", "readlink")
 _CHANGERS = ("chmod", "chown", "utime", "truncate", "setxattr", "removexattr", "chflags", "lchown", "lchmod")
 _CREATORS = ("mkdir", "mkfifo", "mknod")
+_HELD_READERS = ("stat", "lstat", "access", "readlink")  # which the warden would redirect a second time
 _NEVER_FOLLOW = ("lstat", "readlink", "lchown", "lchmod")
 _OWN = (
     *("open", "listdir", "scandir", "unlink", "remove", "rmdir", "rename", "replace", "symlink", "link", "chdir"),
@@ -51,6 +52,8 @@ class Functions:
                 return function(self._layer.new(path), *args, **kwargs)
             follow = kwargs.get("follow_symlinks", name not in _NEVER_FOLLOW)
             _, current = self._layer.existing(path, follow)
+            if name in _HELD_READERS:
+                return function(current, *args, dir_fd=DIRECT, **kwargs)
             return function(current if name in _READERS else self._layer.writable(path, follow=follow), *args, **kwargs)
 
         return redirected
@@ -88,7 +91,7 @@ class Functions:
             actual = self._layer.writable(path, keep=not flags & os.O_TRUNC, follow=follow)
         else:
             actual = self._layer.existing(path, follow)[1]
-        descriptor = posix.open(actual, flags, mode)
+        descriptor = posix.open(actual, flags, mode, dir_fd=DIRECT)
         self._opened[descriptor] = path if os.path.isabs(path) else os.path.join(self.getcwd(), path)
         return descriptor
 
@@ -116,13 +119,24 @@ class Functions:
         posix.symlink(src, self._layer.new(self._path(dst, dir_fd)))
 
     def link(self, src: Any, dst: Any, *, src_dir_fd: Any = None, dst_dir_fd: Any = None, **options: Any) -> None:
-        posix.link(self._layer.writable(self._path(src, src_dir_fd)), self._layer.new(self._path(dst, dst_dir_fd)))
+        self._layer.existing(self._path(src, src_dir_fd))
+        source, target = self._layer.writable(self._path(src, src_dir_fd)), self._layer.new(self._path(dst, dst_dir_fd))
+        try:
+            posix.link(source, target)
+        except OSError as refusal:
+            if refusal.errno != errno.EXDEV:  # as under Landlock's first version
+                raise
+            copy_whole(source, target)
 
     def chdir(self, path: Any) -> None:
+        posix.chdir(self.real_folder(path))
+
+    def real_folder(self, path: Any) -> str:
+        """A folder that the kernel can take as the current one, in place of this."""
         place, current = self._layer.existing(self._path(path))
-        if not stat.S_ISDIR(posix.stat(current).st_mode):
+        if not stat.S_ISDIR(posix.stat(current, dir_fd=DIRECT).st_mode):
             raise error(errno.ENOTDIR, place.path)
-        posix.chdir(place.path if place.real == place.path else self._layer.writable(place.path))
+        return place.path if place.real == place.path else self._layer.writable(place.path)
 
     def getcwd(self) -> str:
         return self._layer.current_folder()
@@ -148,7 +162,7 @@ class _Entry:
         return self.path
 
     def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
-        status = posix.lstat(self._current)
+        status = posix.lstat(self._current, dir_fd=DIRECT)
         return os.stat(self._whole) if follow_symlinks and stat.S_ISLNK(status.st_mode) else status
 
     def _is(self, test: Callable[[int], bool], follow_symlinks: bool) -> bool:
