@@ -100,6 +100,7 @@ def test_a_notebook_that_fails_says_what_was_skipped(gradrepair, warm, folder):
     assert (done.status, json.loads(done.out)["error"]["notes"][0]) == (2, "cell 1: skipped `!unzip data.zip`")
 
 
+@pytest.mark.slow
 def test_two_runs_in_one_project_do_not_disturb_each_other(folder):
     for name in ("first.py", "second.py"):
         (folder / name).write_text(FAULTY + "torch.save(layer.state_dict(), 'weights.pt')\n")

@@ -57,6 +57,7 @@ async def test_an_unsaved_fault_that_the_check_cannot_see_is_repaired(editor, fo
     assert [reports[0].kind, reports[1].kind, reports[-1].kind] == ["begin", "report", "end"]
 
 
+@pytest.mark.slow
 async def test_the_configured_command_runs_and_a_closed_file_is_edited(editor, folder):
     (folder / "pyproject.toml").write_text('[tool.gradrepair]\ncommand = "python train.py --fast"\n')
     (folder / "fit.py").write_text(FAULTY)
@@ -66,6 +67,7 @@ async def test_the_configured_command_runs_and_a_closed_file_is_edited(editor, f
     assert editor.texts[(folder / "fit.py").as_uri()] == REPAIRED
 
 
+@pytest.mark.slow
 async def test_a_notebook_is_repaired_in_its_cell(editor, folder):
     (folder / "fit.ipynb").write_text(json.dumps({"cells": [], "metadata": {}, "nbformat": 4, "nbformat_minor": 4}))
     setup, _, loop = FAULTY.partition("for step")
@@ -76,6 +78,7 @@ async def test_a_notebook_is_repaired_in_its_cell(editor, folder):
     assert editor.texts[cells[1]] + editor.texts[cells[2]] == REPAIRED
 
 
+@pytest.mark.slow
 async def test_the_edit_is_dropped_if_the_buffer_changed(editor, folder):
     uri = opened(editor, folder, FAULTY)
     editor.on_progress_created = lambda token: editor.type(uri, span(1), "\n")
@@ -84,12 +87,14 @@ async def test_the_edit_is_dropped_if_the_buffer_changed(editor, folder):
     assert "y += 1" in editor.texts[uri]
 
 
+@pytest.mark.slow
 async def test_an_edit_that_the_editor_refuses_is_left_in_the_log(editor, folder):
     editor.takes_edits = False
     assert (await editor.run(opened(editor, folder, FAULTY)))["outcome"] == "dropped"
     assert "+    y = y + 1" in editor.client.log_messages[-1].message
 
 
+@pytest.mark.slow
 async def test_a_fault_without_a_proven_repair_is_underlined_until_the_next_edit(editor, folder):
     (folder / "pyproject.toml").write_text('[tool.gradrepair]\ntransforms = ["defer-step"]\n')
     uri = opened(editor, folder, hidden(FAULTY))
@@ -101,6 +106,7 @@ async def test_a_fault_without_a_proven_repair_is_underlined_until_the_next_edit
     assert await editor.diagnostics(uri) == []
 
 
+@pytest.mark.slow
 async def test_the_programs_own_error_is_shown(editor, folder):
     result = await editor.run(opened(editor, folder, "print('noise on stdout')\nraise KeyError('no data')\n"))
     assert result["outcome"] == "failed"

@@ -14,6 +14,8 @@ from gradrepair.source import from_patch, patch_text
 from gradrepair.transform import installed
 from properties import aliasing
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = range(int(os.environ.get("GRADREPAIR_PROPERTY_ROUNDS", "1")))
 NETWORK = """\
 import torch

@@ -61,6 +61,7 @@ def test_bad_options_are_named(execute):
         assert said in printed.rpartition("error: ")[2]
 
 
+@pytest.mark.slow
 def test_the_cells_run_so_far_are_repaired(execute, tmp_path):
     assert "no cell with code" in execute("%load_ext gradrepair\n%gradrepair")[1]
     execute(SETUP)

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 PAGE = (Path(__file__).parents[2] / "docs" / "writing-a-transform.md").read_text(encoding="utf-8")
 
 
@@ -18,6 +20,7 @@ def run(*words, **keywords):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_page_builds_a_transform_that_repairs_its_example(tmp_path):
     package, program, installed = tmp_path / "package", tmp_path / "program", tmp_path / "installed"
     files = dict(re.findall(r"^`(\S+)`:\n\n```\w+\n(.*?)^```", PAGE, flags=re.MULTILINE | re.DOTALL))

@@ -15,16 +15,19 @@ def verdict_on(repair, project):
     return project.verify(files(repair.parents[1] / "program"), files(repair))
 
 
-def label(path):
-    return f"{path.parents[1].name}-{path.name}"
+def repairs(group):
+    for path in sorted(REPORTS.glob(f"*/{group}/*")):
+        program = path.parents[1].name
+        fails_late = program == "music_history_pool"
+        yield pytest.param(path, id=f"{program}-{path.name}", marks=[pytest.mark.slow] if fails_late else [])
 
 
-@pytest.mark.parametrize("repair", sorted(REPORTS.glob("*/wrong/*")), ids=label)
+@pytest.mark.parametrize("repair", list(repairs("wrong")))
 def test_refuses_each_wrong_repair(repair, project):
     assert verdict_on(repair, project).outcome == "wrong"
 
 
-@pytest.mark.parametrize("repair", sorted(REPORTS.glob("*/right/*")), ids=label)
+@pytest.mark.parametrize("repair", list(repairs("right")))
 def test_proves_each_right_repair(repair, project):
     verdict = verdict_on(repair, project)
 
