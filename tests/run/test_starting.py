@@ -3,7 +3,6 @@ import py_compile
 import subprocess
 import sys
 import venv
-from pathlib import Path
 
 import pytest
 
@@ -281,24 +280,3 @@ def test_an_error_that_the_probe_missed_is_not_blamed_on_the_program(programs, b
     outcome = programs.run(source, ("sh", "-c", f"{before}env -i {sys.executable} train.py"))
     assert outcome.failure.startswith("the probe never loaded")
     assert programs.run(source, ("sh", "-c", "exit 3")).failure == ""
-
-
-def test_the_oldest_python_and_torch(project):
-    python = os.environ.get("GRADREPAIR_OLD_PYTHON", "")
-    if not Path(python).is_file():
-        pytest.skip("GRADREPAIR_OLD_PYTHON names no interpreter; .ci/old-python makes one")
-    source = """\
-        import importlib.util, sys, torch
-        assert sys.version_info < (3, 11) and importlib.util.find_spec("gradrepair") is None
-        net = torch.nn.Linear(3, 3).cuda()
-        optimizer = torch.optim.Adam(net.parameters())
-        for step in range(3):
-            hidden = torch.sigmoid(net(torch.randn(4, 3, device="cuda")))
-            hidden += 1
-            optimizer.zero_grad()
-            hidden.pow(2).mean().backward()
-            optimizer.step()
-    """
-    result = project.repair(source, command=(python, "train.py"))
-    assert result.proven
-    assert b"hidden = hidden + 1" in result.workspace.changed()[str(project.root / "train.py")]

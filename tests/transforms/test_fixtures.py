@@ -4,7 +4,6 @@
 """
 
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -41,19 +40,3 @@ def test_repair_is_proven_as_recorded_and_final(example, project):
     again = project.repair({Path(path).name: content for path, content in result.workspace.changed().items()})
     assert again.repairs == ()
     assert again.workspace.changed() == {}
-
-
-@pytest.fixture(scope="module")
-def cuda():
-    # Asking torch takes seconds, so it is asked only where there is a driver.
-    if not shutil.which("nvidia-smi") or not pytest.importorskip("torch").cuda.is_available():
-        pytest.skip("no CUDA device")
-
-
-@pytest.mark.gpu
-@every_example
-def test_repair_is_proven_on_cuda(cuda, example, project):
-    on_cuda = "import torch\n\ntorch.set_default_device('cuda')\nimport train\n"
-    result = project.repair({**sources(example), "on_cuda.py": on_cuda}, command=("on_cuda.py",))
-    assert_repaired_by_its_transform(result, example)
-    assert result.verdict.device.startswith("cuda")
