@@ -4,14 +4,24 @@ PYTHON ?= python3
 CORPUS ?= ../shared/corpus
 JUDGE ?= ../shared/judge/judge.py
 JOBS ?= 2
+PLATFORMS ?= development oldest newest-python newest-torch
 ARGS ?=
 
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest
+SUITE = $(PYTEST) -n $(JOBS) --dist worksteal $(addprefix --ignore=tests/,install platforms trackers)
 
-.PHONY: setup demo test test-gpu test-install lint extension judge bench mutants break-proof
+# A loader with workers, a notebook, a shell script, checkpoints and logs, several ranks, and edits to an imported module.
+LANDLOCK_SAMPLE := unseeded_endless_loader cubic_loss_notebook package_behind_shell_script \
+	keeps_checkpoints_and_logs ddp_padding_on_the_last_rank dehaze_step_between_backwards
 
+.PHONY: setup demo test test-slow test-platforms test-gpu test-install gpu-kit rehearse-gpu-kit lint extension
+.PHONY: judge judge-landlock bench mutants break-proof
+
+# Runs write no bytecode, so each would otherwise compile the probe anew.
 setup: .venv/.development
+	@$(BIN)/python -m compileall -q src transforms
 
 # torch goes in before the rest, so that no other package's range picks a different build.
 .venv/.runtime: pyproject.toml constraints.txt
@@ -30,13 +40,31 @@ demo: .venv/.runtime
 	@PATH="$$PWD/$(BIN):$$PATH" sh examples/demo.sh
 
 test: setup
-	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal --ignore tests/install $(ARGS)
+	$(SUITE) -m "not slow" $(ARGS)
+
+test-slow: setup
+	$(SUITE) -m slow $(ARGS)
+
+test-platforms: $(PLATFORMS:%=test-on-%)
+
+test-on-development: setup
+	$(PYTEST) tests/platforms $(ARGS)
+
+test-on-%: setup
+	prefix=$$(.ci/environment $*) && $(PYTEST) tests/platforms --python="$$prefix/bin/python" $(ARGS)
 
 test-gpu: setup
-	$(BIN)/python -m pytest -m gpu --device=cuda --ignore tests/install $(ARGS)
+	$(PYTEST) tests/platforms tests/accelerator -m gpu --device=cuda $(ARGS)
 
 test-install: setup
-	$(BIN)/python -m pytest tests/install $(ARGS)
+	$(PYTEST) tests/install $(ARGS)
+
+gpu-kit: setup
+	$(BIN)/python tools/gpu_kit/build.py
+
+# The time limit is for a GPU machine's many cores, not for one that is shared.
+rehearse-gpu-kit: gpu-kit
+	.ci/rehearse --jobs $(JOBS) --minutes 20 $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check
@@ -47,9 +75,13 @@ lint: setup
 extension:
 	cd editors/vscode && npm ci --no-audit --no-fund && npm run package
 
-# One job: the judge's threads race to read a child's exit status, and the loser takes a clean run for a failure.
 judge: setup
-	$(BIN)/python $(JUDGE) score $(CORPUS) --jobs 1 $(ARGS)
+	$(BIN)/python $(JUDGE) score $(CORPUS) --jobs $(JOBS) $(ARGS)
+
+# Landlock's first version, which allows least.
+judge-landlock: setup
+	GRADREPAIR_SANDBOX=landlock GRADREPAIR_LANDLOCK_VERSION=1 \
+		$(BIN)/python $(JUDGE) score $(LANDLOCK_SAMPLE:%=$(CORPUS)/%) --jobs $(JOBS) $(ARGS)
 
 bench: setup
 	$(BIN)/python benchmarks/speed.py --corpus $(CORPUS) $(ARGS)
