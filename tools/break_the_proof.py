@@ -18,8 +18,8 @@ BREAKS = [
     (
         "changed_bytes",
         "probe/observe/saves.py",
-        "if copy is None or memory.same_bytes(",
-        "if True or memory.same_bytes(",
+        "if copy is None or (not copy.has_new_bytes()",
+        "if True or (not copy.has_new_bytes()",
     ),
     ("saved_tensor_hooks", "verify/proof.py", "soundness.cover_up(reference, run)", "None"),
     ("later_failure", "verify/soundness.py", "if edited.error and", "if False and"),

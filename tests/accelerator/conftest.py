@@ -1,5 +1,6 @@
 """Runs one program's text on the CPU, on the simulated device, or, as a test marked gpu, on CUDA."""
 
+import subprocess
 import textwrap
 
 import pytest
@@ -45,6 +46,16 @@ class Machine:
             outcome = launcher.run({}, {"backwards": 1000, **(plan or {})})
         assert (outcome.status, outcome.failure) == (0, ""), outcome.output
         return outcome.output.splitlines()
+
+    def printed_unobserved(self, program):
+        """The lines that the program prints without gradrepair."""
+        self._project.write(self._whole(program))
+        ran = subprocess.run([self._python, "train.py"], cwd=self._project.root, capture_output=True, text=True)
+        assert ran.returncode == 0, ran.stderr
+        return ran.stdout.splitlines()
+
+    def line_of(self, program, text):
+        return self._whole(program).partition(text)[0].count("\n") + 1
 
     def _whole(self, program):
         return self._start + textwrap.dedent(program)

@@ -35,10 +35,25 @@ void* flip(const void* address) {
   return address ? reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) ^ (uintptr_t{1} << 55)) : nullptr;
 }
 
+// The bytes in use, and the most that have been since `take_peak`.
+std::atomic<size_t> in_use, peak;
+
+struct Block {
+  void* host;
+  size_t size;
+};
+
+void release(void* context) {
+  std::unique_ptr<Block> block(static_cast<Block*>(context));
+  in_use -= block->size;
+  c10::free_cpu(block->host);
+}
+
 struct Allocator final : c10::Allocator {
   c10::DataPtr allocate(size_t size) override {
     void* host = c10::alloc_cpu(size);
-    return {flip(host), host, c10::free_cpu, kDevice};
+    peak = std::max<size_t>(peak, in_use += size);
+    return {flip(host), new Block{host, size}, release, kDevice};
   }
   void copy_data(void* to, const void* from, size_t size) const override {
     default_copy_data(flip(to), flip(from), size);
@@ -170,3 +185,5 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
 }
 
 }  // namespace
+
+extern "C" size_t take_peak() { return peak.exchange(in_use); }

@@ -1,12 +1,14 @@
 """Importing this makes the device of device.cpp, compiled to device.so beside this file, the default."""
 
 import contextlib
+import ctypes
 import types
 from pathlib import Path
 
 import torch
 
 torch.ops.load_library(Path(__file__).with_name("device.so"))
+take_peak = ctypes.CDLL(str(Path(__file__).with_name("device.so"))).take_peak
 torch.utils.rename_privateuse1_backend("simulated")
 backend = types.ModuleType("simulated")
 vars(backend).update(

@@ -5,9 +5,11 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 OLDEST_SUPPORTED = "2.1"
 
@@ -22,7 +24,9 @@ _REQUIRED = (
     "_C._autograd._set_creation_meta",
     "_C._autograd.CreationMeta",
     "_C._current_autograd_node",
+    "_C._DisableTorchDispatch",
     "_C._nn",
+    "UntypedStorage._new_with_weak_ptr",
     "_VF",
     "jit._builtins._register_builtin",
     "jit._builtins._find_builtin",
@@ -96,6 +100,33 @@ def is_guarded_view(tensor: torch.Tensor) -> bool:
 
 def make_ordinary_view(tensor: torch.Tensor) -> None:
     _C._autograd._set_creation_meta(tensor, _C._autograd.CreationMeta.DEFAULT)
+
+
+def weak_storage(storage: torch.UntypedStorage) -> Callable[[], torch.UntypedStorage | None]:
+    """A weak reference to memory. Python's own would end with the Python object, which older releases make anew."""
+    reference = StorageWeakRef(storage)  # type: ignore[no-untyped-call]
+    return lambda: torch.UntypedStorage._new_with_weak_ptr(reference.cdata)
+
+
+def without_dispatch_modes() -> AbstractContextManager[None]:
+    """Hides our own operations, which selective checkpointing would otherwise count and replay."""
+    guard: AbstractContextManager[None] = _C._DisableTorchDispatch()
+    return guard
+
+
+def is_checkpoint_hook(pack: Callable[..., Any]) -> bool:
+    """Whether this pack hook drops what a block saves under `checkpoint(use_reentrant=False)`."""
+    return _is_hook_of(pack, "_checkpoint_hook")
+
+
+def is_recomputation_hook(pack: Callable[..., Any]) -> bool:
+    """Whether this pack hook collects the same saves, in the same order, when the backward runs the block again."""
+    return _is_hook_of(pack, "_recomputation_hook")
+
+
+def _is_hook_of(pack: Callable[..., Any], owner: str) -> bool:
+    name = f"{getattr(pack, '__module__', '')}.{getattr(pack, '__qualname__', '')}"
+    return name.startswith(f"torch.utils.checkpoint.{owner}.")
 
 
 def swap_tensors(first: torch.Tensor, second: torch.Tensor) -> bool:

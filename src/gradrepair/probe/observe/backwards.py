@@ -67,7 +67,8 @@ class Backwards:
             if self._running is not None:  # reentrant checkpointing starts one backward within another
                 self._running.mask |= graph.mask
                 self._give_gradient(self._running, graph.mask)
-                return original(**given)
+                with self._context.saves.offloading(False):  # its own graph is freed as usual
+                    return original(**given)
             with self._context.working():
                 return self._run(original, given, roots, graph, accumulates)
 
@@ -93,11 +94,12 @@ class Backwards:
         self.on_graph(graph)
         self._forget_zeroed(graph.mask)
         context.saves.changes.clear()
-        with self.muted.watching(graph, trail), self._reading(roots, graph, may_be_old), self._under_way(event):
-            result = original(**given)
-        self._give_gradient(event, graph.mask)
-        faults = sum(finding.facts.count for finding in self._findings.all())
-        self._examine(event, roots, graph, may_be_old)
+        with context.saves.offloading(keeps and not event.retains):
+            with self.muted.watching(graph, trail), self._reading(roots, graph, may_be_old), self._under_way(event):
+                result = original(**given)
+            self._give_gradient(event, graph.mask)
+            faults = sum(finding.facts.count for finding in self._findings.all())
+            self._examine(event, roots, graph, may_be_old)
         if keeps and not event.retains:
             graph.mark_freed(event)
         elif event.retains and not event.creates_graph:

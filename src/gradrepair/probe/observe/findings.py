@@ -10,7 +10,7 @@ import torch
 from ...model.evidence import Holder, Spelling
 from ...model.facts import Facts, Family, LeafWrite
 from .. import internals
-from . import memory, scope
+from . import scope
 from .context import Context
 from .graph import Graph
 from .history import Event
@@ -75,11 +75,10 @@ class Findings:
         trails, write = self._context.trails, change.write
         place = (trails.innermost(write.trail), trails.innermost(write.flag)) if write else None
         finding = self.sighted((trails.innermost(change.saved.trail), place, change.silent), Family.OVERWRITE)
-        finding.saves.setdefault((change.saved.slot, change.saved.tensor.shape), False)
+        finding.saves.setdefault((change.saved.slot, change.saved.shape), False)
         copy = change.saved.copy
         if copy is not None and finding.facts.changed_no_value is not False:
-            whole = memory.fills_its_storage(copy.tensor)  # else the write may have changed another part
-            finding.facts.changed_no_value = whole and not change.silent and memory.same_bytes(copy.tensor, copy.bytes)
+            finding.facts.changed_no_value = not change.silent and copy.is_unchanged_whole()
         if finding.is_new:
             finding.backward = backward
             if write and write.behind and not change.silent and not finding.facts.changed_no_value:
@@ -89,14 +88,14 @@ class Findings:
 
     def describe(self, finding: Finding, change: Change) -> None:
         trails, saved = self._context.trails, change.saved
-        finding.write, finding.save, finding.facts.shape = change.write, saved.trail, tuple(saved.tensor.shape)
-        leaf = self._context.leaves.at(memory.address(saved.tensor))
+        finding.write, finding.save, finding.facts.shape = change.write, saved.trail, tuple(saved.shape)
+        leaf = self._context.leaves.at(saved.address)
         finding.leaf_mask = leaf.bit if leaf else change.write.leaf_mask if change.write else 0
         finding.facts.silent, finding.facts.bypasses_autograd = change.silent, change.deliberate
         finding.saved_by = type(change.node).__name__
         if change.write is None:
             finding.facts.unblamed_save = trails.key(trails.innermost(saved.trail))
-        finding.saves.setdefault((saved.slot, saved.tensor.shape), False)
+        finding.saves.setdefault((saved.slot, saved.shape), False)
         self._unspelled.setdefault(saved.trail, []).append(finding)
 
     def on_save(self, saved: Saved) -> None:
@@ -104,10 +103,10 @@ class Findings:
         if self._context.plan.saves_to_poll:
             self._context.lines.poll(saved)
         for finding in self._unspelled.get(saved.trail, ()) if self._unspelled else ():
-            place = (saved.slot, saved.tensor.shape)
+            place = (saved.slot, saved.shape)
             if finding.saves.get(place) is False:
                 finding.saves[place] = True
-                found = scope.aliases(self._context.trails.user_frames(), memory.address(saved.tensor))
+                found = scope.aliases(self._context.trails.user_frames(), saved.address)
                 finding.save_aliases = finding.save_aliases or [[] for _ in found]
                 for names, more in zip(finding.save_aliases, found):
                     names.extend(name for name in more if name not in names)

@@ -64,13 +64,14 @@ class Frozen:
     def _call(self, call: Function, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         buffers = [each.data for each in internals.own_buffers(module).values() if each is not None]
         before = [each.clone() for each in buffers]
-        with self._reseeded():
-            result = call(module, *args, **kwargs)
-        for buffer, value in zip(buffers, before):
-            if not buffer.is_inference() and not torch.equal(buffer, value):
-                buffer.copy_(value)
-                self.forwards_vary = self.forwards_vary or not hasattr(module, "running_mean")
-        return result
+        try:
+            with self._reseeded():
+                return call(module, *args, **kwargs)
+        finally:  # a checkpoint ends its second run of a block with an exception
+            for buffer, value in zip(buffers, before):
+                if not buffer.is_inference() and not torch.equal(buffer, value):
+                    buffer.copy_(value)
+                    self.forwards_vary = self.forwards_vary or not hasattr(module, "running_mean")
 
     def _sample(self, sample: Function, /, *args: Any, **kwargs: Any) -> Any:
         with self._reseeded():

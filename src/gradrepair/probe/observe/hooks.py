@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import internals
-from . import memory
+from .foreign_hooks import ForeignHooks
 from .patching import Function, wrap
 from .saves import Change, Saved, Saves
 
@@ -20,6 +20,7 @@ class Hooks:
         self._push = getattr(self._autograd, internals.PUSH_HOOKS)
         self._pop = getattr(self._autograd, internals.POP_HOOKS)
         self._thread = threading.local()
+        self._theirs = ForeignHooks(saves)
         self.foreign = 0  # how often the program set hooks of its own
 
     def install(self) -> None:
@@ -44,11 +45,9 @@ class Hooks:
             # Without a write in the user's code, a change is the Function's own use of its work space.
             if copy is None or copy.write is None or copy.write.by_backward:
                 continue
-            if memory.same_bytes(copy.tensor, copy.bytes):
-                continue
-            unchecked = internals.version(saved.tensor) != saved.version
-            if self._saves.report(Change(saved, node, silent=True, unchecked=unchecked)):
-                setattr(node, name, saved.as_saved())
+            if copy.has_new_bytes():
+                change = Change(saved, node, silent=True, unchecked=saved.has_new_version())
+                setattr(node, name, self._saves.bridge(change, saved.as_saved(), getattr(node, name, None)))
 
     def _enter(self) -> None:
         self._push(self._saves.pack, self._saves.unpack)
@@ -57,21 +56,7 @@ class Hooks:
     def _push_foreign(self, push: Function, pack: Function, unpack: Function) -> None:
         """Only the innermost hooks run, so ours go around those of `checkpoint` and `save_on_cpu`."""
         self.foreign += 1
-
-        def pack_both(tensor: torch.Tensor) -> tuple[Saved, Any]:
-            return self._saves.pack(tensor), pack(tensor)
-
-        def unpack_both(packed: tuple[Saved, Any]) -> Any:
-            saved, theirs = packed[0], unpack(packed[1])
-            change = self._saves.change(saved, saved.tensor)
-            if change is None or saved.copy is None or memory.same_bytes(memory.compact(theirs), saved.copy.bytes):
-                return theirs
-            # Hooks turn PyTorch's own check off, but a write that it would have caught is still no trick.
-            change.unchecked = not change.silent
-            change.silent = True
-            return saved.as_saved() if self._saves.report(change) else theirs
-
-        push(pack_both, unpack_both)
+        push(*self._theirs.around(pack, unpack))
 
     def _disable(self, disable: Function, *args: Any, **kwargs: Any) -> None:
         """`torch.func` refuses to run under hooks."""

@@ -52,11 +52,12 @@ class Leaves:
         return leaf if leaf is not None and leaf.tensor() is tensor else None
 
     def of(self, tensor: torch.Tensor) -> Leaf:
+        """The tensor's leaf, located anew: compiled code moves leaves too, as when cuDNN packs an LSTM's weights."""
         leaf = self.known(tensor)
         if leaf is None:
             leaf = self._by_identity[id(tensor)] = Leaf(len(self.all), tensor)
             self.all.append(leaf)
-            self.locate(leaf, tensor)
+        self.locate(leaf, tensor)
         return leaf
 
     def locate(self, leaf: Leaf, tensor: torch.Tensor) -> None:

@@ -16,7 +16,8 @@ from typing import Any, NoReturn
 
 from .. import internals
 from ..records import Needs, Plan
-from .saves import Copy, Saved, Write
+from .lazy_copy import Copy
+from .saves import Saved, Write
 from .trails import USER, Trail, Trails
 
 _CHEAP_LINES = 200_000

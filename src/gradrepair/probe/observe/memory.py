@@ -1,17 +1,20 @@
-"""Where a tensor's bytes lie, and whether two tensors hold the same ones."""
+"""Where a tensor's bytes lie, whether they are the same as before, and how to watch them without keeping them alive."""
 
 from __future__ import annotations
 
 import ctypes
-import sys
 
 import torch
 
 from .. import internals
 
-_memcmp = (ctypes.cdll.msvcrt if sys.platform == "win32" else ctypes.CDLL(None)).memcmp
+_memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+# Taken before the observer wraps them, since what we do with them is no write of the program's.
+_set_data = torch.Tensor.data.__set__  # type: ignore[attr-defined]
+_set_storage = torch.Tensor.set_
 
 
 def address(tensor: torch.Tensor) -> int:
@@ -24,6 +27,11 @@ def address(tensor: torch.Tensor) -> int:
 
 def fills_its_storage(tensor: torch.Tensor) -> bool:
     return type(tensor) not in _PLAIN or tensor.nbytes >= tensor.untyped_storage().nbytes()
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether a strided tensor is no more than its bytes, shape and dtype."""
+    return type(tensor) in _PLAIN and not (tensor.is_conj() or tensor.is_neg() or tensor.is_quantized)
 
 
 def compact(tensor: torch.Tensor) -> torch.Tensor:
@@ -52,3 +60,31 @@ def same_bytes(tensor: torch.Tensor, copy: torch.Tensor) -> bool:
         if tensor.stride() != copy.stride():
             tensor, copy = tensor.contiguous(), copy.contiguous()
     return not _memcmp(tensor.data_ptr(), copy.data_ptr(), copy.nbytes)
+
+
+def hollow(tensor: torch.Tensor) -> torch.Tensor:
+    """An empty tensor of the same kind whose version goes on rising with that of a plain one."""
+    with internals.without_dispatch_modes():
+        alias = tensor.detach()
+        _set_data(alias, tensor.new_empty(0))
+    return alias
+
+
+class WeakTensor:
+    """Refers to a plain tensor's memory for as long as any view of it lives, and to its version for ever."""
+
+    __slots__ = ("_geometry", "_size", "_storage", "counter")
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        storage = tensor.untyped_storage()
+        self._storage, self._size = internals.weak_storage(storage), storage.nbytes()
+        self._geometry = (tensor.storage_offset(), tensor.shape, tensor.stride())
+        self.counter = hollow(tensor)
+
+    def __call__(self) -> torch.Tensor | None:
+        storage = self._storage()
+        if storage is None or storage.nbytes() < self._size:
+            return None
+        with internals.without_dispatch_modes():
+            tensor: torch.Tensor = _set_storage(self.counter.new_empty(0), storage, *self._geometry)  # type: ignore[call-overload]
+        return tensor

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from .. import internals
 from . import memory, scope
 from .context import Context
 from .history import Event
@@ -51,7 +52,7 @@ class Updates:
         assert tensor is not None
         consumes = self._uses_gradient(leaf, operation)
         context.leaves.key_by_value(leaf, tensor)
-        before = tensor.detach().clone() if context.plan.frozen else None
+        before = _on_host(tensor) if context.plan.frozen else None
         gradient, earlier = sketch([tensor.grad, tensor] if consumes else [None, None])
 
         def finish() -> Event:
@@ -63,9 +64,9 @@ class Updates:
             # Where the gradient is not in `.grad`, the change that it made stands for it.
             change = [old - new for old, new in zip(earlier, value)]
             self._record(leaf, 0.0, change if consumes and not any(gradient) else gradient, value)
-            if before is not None and before.shape == tensor.shape:
+            if before is not None and before.shape == internals.local_shard(tensor).shape:
                 with context.working():
-                    tensor.data.copy_(before)
+                    _put_back(tensor, before)
             return event
 
         return finish
@@ -143,12 +144,17 @@ class Updates:
     def _step(self, step: Function, optimizer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         context = self._context
         trail, members = context.trails.here(), self._members(optimizer)
-        before = [tensor.detach().clone() for _, tensor, _ in members] if context.plan.frozen else None
+        before = [_on_host(tensor) for _, tensor, _ in members] if context.plan.frozen else None
         evaluations = 0
 
         def undo() -> None:
             for (_, tensor, _), value in zip(members, before or ()):
-                tensor.data.copy_(value)
+                _put_back(tensor, value)
+
+        def warn_saves() -> None:
+            for _, tensor, _ in members if before is None else ():  # a step that is undone destroys nothing
+                if tensor.grad is not None:
+                    context.saves.before_write(memory.address(tensor))
 
         def as_users(closure: Function) -> Function:
             def evaluate(*given: Any, **named: Any) -> Any:
@@ -163,13 +169,17 @@ class Updates:
                         return closure(*given, **named)
                 finally:
                     self._stepping = True
+                    warn_saves()
 
             return evaluate
 
         args = [as_users(each) if index == 0 and callable(each) else each for index, each in enumerate(args)]
         if callable(kwargs.get("closure")):
             kwargs = {**kwargs, "closure": as_users(kwargs["closure"])}
+        warn_saves()
         result = step(optimizer, *args, **kwargs)
+        if _skipped(optimizer):
+            return result
         stepped = self._announce(trail, optimizer, members)
         rows = sketch([each for _, tensor, _ in stepped for each in (tensor.grad, tensor)])
         for (leaf, _, rate), gradient, value in zip(stepped, rows[::2], rows[1::2]):
@@ -195,6 +205,20 @@ class Updates:
         leaf.clock.append(self._context.history.backwards)
         leaf.rows.extend((rate, *gradient, *value))
         self.on_update()
+
+
+def _skipped(optimizer: Any) -> bool:
+    """Whether a step changed nothing, since float16 overflowed. `GradScaler` calls only a fused optimizer's then."""
+    found_inf = getattr(optimizer, "found_inf", None)
+    return isinstance(found_inf, torch.Tensor) and bool(found_inf.any())
+
+
+def _on_host(leaf: torch.Tensor) -> torch.Tensor:
+    return memory.snapshot(internals.local_shard(leaf).detach())
+
+
+def _put_back(leaf: torch.Tensor, values: torch.Tensor) -> None:
+    internals.local_shard(leaf).data.copy_(values)
 
 
 def _consume(leaf: Leaf, update: Event) -> None:

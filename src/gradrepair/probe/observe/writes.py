@@ -104,6 +104,8 @@ class Writes:
         leaf = None if operation in RESHAPES else self._updated_leaf(target, address)
         if leaf is None and not context.saves.watches(address):
             return _nothing
+        if operation != "data":
+            context.saves.before_write(address)
         finish_update = None if leaf is None else self._updates.by_hand(leaf, operation)
         version = None if leaf is None or operation == "data" else internals.version(target)
 
@@ -142,7 +144,7 @@ class Writes:
 
         def read(tensor: torch.Tensor) -> Any:
             if not context.busy and isinstance(tensor, torch.nn.Parameter):
-                context.leaves.locate(context.leaves.of(tensor), tensor)
+                context.leaves.of(tensor)  # so that a write to the result is known as an update
             return data.__get__(tensor)
 
         def replace(tensor: torch.Tensor, value: torch.Tensor) -> None:
@@ -150,6 +152,8 @@ class Writes:
                 data.__set__(tensor, value)
             else:
                 self._write("data", [tensor], lambda: data.__set__(tensor, value))
+            if (leaf := context.leaves.known(tensor)) is not None:
+                context.leaves.locate(leaf, tensor)  # as after `model.cuda()`
 
         torch.Tensor.data = property(read, replace)  # type: ignore[assignment]
 
