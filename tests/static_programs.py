@@ -277,6 +277,32 @@ for _ in range(10):
     head_opt.step()  # ! step-before-backward
     score.square().mean().backward()
     opt.step()
+    head_opt.zero_grad()
+
+# step_that_goes_on_to_use_the_second_gradient
+for _ in range(10):
+    score = head(first(x))
+    score.mean().backward(retain_graph=True)
+    head_opt.step()  # ! stale-forward
+    score.square().mean().backward()
+    opt.step()
+
+# step_by_hand_between_backwards
+for _ in range(10):
+    score = head(first(x))
+    head.weight.grad = None
+    score.mean().backward(retain_graph=True)
+    with torch.no_grad():
+        head.weight -= head.weight.grad  # ! step-before-backward
+    score.square().mean().backward()
+
+# module_that_defines_call
+class Score(nn.Module):
+    def __call__(self, value):
+        return value.exp()
+y = Score()(first(x))
+y += 1  # ! overwritten-tensor
+y.sum().backward()
 
 # step_of_weights_that_were_not_saved
 score = head(x)

@@ -26,6 +26,7 @@ class Trainer:
         first.backward(retain_graph=True)
         self.optimizer.step()
         second.backward()
+        self.optimizer.zero_grad()
 """
 TRAINS = """
 import torch

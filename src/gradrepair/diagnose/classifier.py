@@ -13,7 +13,7 @@ def kind_of(facts: Facts) -> FaultKind:
     if facts.family is Family.VIEW:
         return FaultKind.VIEW_WRITE
     if facts.old_graph is None:
-        return FaultKind.INPLACE_MODULE if facts.evidence.module else FaultKind.OVERWRITTEN
+        return FaultKind.INPLACE_MODULE if facts.by_inplace_flag else FaultKind.OVERWRITTEN
     if facts.old_graph.remade:
         return FaultKind.CARRIED_GRAPH
     if not facts.old_graph.outdated:

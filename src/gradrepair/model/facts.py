@@ -111,6 +111,7 @@ class Facts:
 
     silent: bool = False  # PyTorch raises nothing
     bypasses_autograd: bool = False  # a silent write to a tensor that requires grad, and not by an optimizer
+    by_inplace_flag: bool = False  # the write is that of a module or function with `inplace=True`
     changed_no_value: bool | None = None
     loss_reads_detached_write: bool | None = None  # it went through `.detach()` into a value that the loss reads later
     unblamed_save: str | None = None  # no write was seen; names the save to another run of the same source

@@ -14,6 +14,7 @@ RULES = {
     Obstacle.NEWER_SYNTAX.value: "The file needs a newer Python than gradrepair runs on, so it was not checked.",
     Obstacle.UNREADABLE.value: "The file could not be read, so it was not checked.",
 }
+_NO_READING = "the source does not show what is meant; `gradrepair apply` runs the program, and takes `--reading`"
 _SILENT = "PyTorch raises no error here, and trains on wrong gradients"
 
 
@@ -42,10 +43,9 @@ class Item:
 
 def finding_item(finding: Finding, fix: Fix | None, workspace: Workspace, directory: Path) -> Item:
     related = tuple((locate(site, workspace, directory), label) for site, label in finding.related)
-    notes = tuple(filter(None, [_SILENT if finding.fault.silent else "", finding.fault.advice]))
-    return Item(
-        finding.fault.kind.value, finding.message, locate(finding.site, workspace, directory), related, notes, fix
-    )
+    fault = finding.fault
+    notes = tuple(filter(None, [_SILENT if fault.silent else "", fault.advice, "" if fault.readings else _NO_READING]))
+    return Item(fault.kind.value, finding.message, locate(finding.site, workspace, directory), related, notes, fix)
 
 
 def unchecked_item(unchecked: Unchecked, workspace: Workspace, directory: Path) -> Item:

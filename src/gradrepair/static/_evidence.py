@@ -1,57 +1,63 @@
-"""Walks to a finding again, this time noting what the transforms need: events, aliases and names."""
+"""Makes findings of a walk's hazards, with the evidence that their diagnosis and their fixes need."""
 
-from dataclasses import replace
-from itertools import islice
+from collections.abc import Iterator, Sequence
 
 from gradrepair.model import Fault
-from gradrepair.static._describe import ordering_of, stack_of
+from gradrepair.model.facts import Family
+from gradrepair.static._describe import describe
+from gradrepair.static._entries import Entry
+from gradrepair.static._facts import diagnosed, family_of
 from gradrepair.static._finding import Finding, Origin
-from gradrepair.static._interpreter.graph import Hazard, Variable
+from gradrepair.static._interpreter.graph import Hazard
 from gradrepair.static._interpreter.sources import Project
 from gradrepair.static._interpreter.state import Route, Walk
-from gradrepair.static._scopes import Named, scopes
-from gradrepair.static._timeline import Timeline
-from gradrepair.static._walk import walk_from
+from gradrepair.static._scopes import Scopes, scopes
+from gradrepair.static._walk import contained_failure, walk_from
 
-_Scopes = list[list[Named]]
+
+def findings_of(entry: Entry, walk: Walk, numbers: Sequence[int]) -> Iterator[Finding]:
+    """One for each of these hazards. What a fault of order or a write to a leaf means may depend on names."""
+    hazards = walk.tape.hazards
+    named = [number for number in numbers if family_of(hazards[number]) in (Family.ORDER, Family.LEAF)]
+    walk, seen = _walk_with_names(entry, walk, named) if named else (walk, {})
+    for number in numbers:
+        with contained_failure(entry):
+            hazard = walk.tape.hazards[number]
+            fault = diagnosed(walk, hazard, seen)
+            origin = Origin(entry, walk.route.other_branches, number, number in named, _may_be_safe(hazard, fault))
+            yield describe(hazard, fault, origin)
 
 
 def detailed(project: Project, finding: Finding, origin: Origin) -> Fault:
-    """The finding's fault with all its evidence; as it is, if the source has changed since."""
-    route = Route(origin.other_branches)
-    hazard = _hazard(walk_from(project, origin.entry, route), origin)
-    if hazard is None:
+    """The finding's fault with the aliases that transforms need; as it is, if the source has changed since."""
+    if origin.has_names:
         return finding.fault
-    node = hazard.node
-    times = {event.time for event in (hazard.write, node, hazard.backward, node and node.freed_by) if event}
-    seen: dict[int, _Scopes] = {}
+    walk = walk_from(project, origin.entry, Route(origin.other_branches))
+    if origin.hazard >= len(walk.tape.hazards):
+        return finding.fault
+    walk, seen = _walk_with_names(origin.entry, walk, [origin.hazard])
+    fault = diagnosed(walk, walk.tape.hazards[origin.hazard], seen)
+    return fault if fault.write == finding.fault.write else finding.fault
+
+
+def _may_be_safe(hazard: Hazard, fault: Fault) -> bool:
+    """A refused write to a leaf clearly belongs under `no_grad` only in a constructor, or after a backward."""
+    if family_of(hazard) is not Family.LEAF:
+        return family_of(hazard) is not Family.ORDER
+    functions = {site.function for site in fault.evidence.write_stack}
+    initialises = "__init__" in functions and hazard.variable is not None and hazard.variable.parameter
+    return fault.evidence.updates_leaf and (initialises or hazard.had_grad) and "forward" not in functions
+
+
+def _walk_with_names(entry: Entry, first: Walk, numbers: Sequence[int]) -> tuple[Walk, dict[int, Scopes]]:
+    """The same walk again, and what the program's names stand for at each moment that matters to these hazards."""
+    hazards = [first.tape.hazards[number] for number in numbers]
+    events = ((hazard.write, hazard.node, hazard.backward, hazard.node and hazard.node.freed_by) for hazard in hazards)
+    times = {event.time for group in events for event in group if event}
+    seen: dict[int, Scopes] = {}
 
     def watch(walk: Walk, time: int) -> None:
         if time in times:
             seen[time] = scopes(walk)
 
-    walk = walk_from(project, origin.entry, route, watch)
-    hazard = _hazard(walk, origin)
-    if hazard is None or (hazard.write and stack_of(hazard.write.place)[-1:] not in ((), (finding.fault.write,))):
-        return finding.fault
-    evidence = finding.fault.evidence
-    if hazard.variable and hazard.write:
-        evidence = replace(
-            evidence,
-            save_aliases=_aliases(seen.get(hazard.node.time, []) if hazard.node else [], hazard.variable),
-            write_aliases=_aliases(seen.get(hazard.write.time, []), hazard.variable),
-        )
-    if ordering := ordering_of(walk, hazard):
-        evidence = Timeline(walk.tape, hazard, ordering, seen).add_to(evidence)
-    return replace(finding.fault, evidence=evidence)
-
-
-def _hazard(walk: Walk, origin: Origin) -> Hazard | None:
-    return next(islice(walk.tape.hazards, origin.hazard, None), None)
-
-
-def _aliases(frames: _Scopes, variable: Variable) -> tuple[tuple[str, ...], ...]:
-    def shares(named: Named) -> bool:
-        return named.kind == "tensor" and any(storage is variable.storage for storage in named.storages)
-
-    return tuple(tuple(named.expression for named in frame if shares(named)) for frame in frames)
+    return walk_from(first.project, entry, Route(first.route.other_branches, digests=True), watch), seen

@@ -5,15 +5,15 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 from gradrepair.model import EventKind
-from gradrepair.static._describe import describe, has_one_meaning, shown_place
 from gradrepair.static._entries import PROBE, Entry
-from gradrepair.static._finding import Finding, Origin
+from gradrepair.static._finding import Finding
 from gradrepair.static._interpreter.graph import Hazard, Place
 from gradrepair.static._interpreter.python import objects
 from gradrepair.static._interpreter.sources import Project
 from gradrepair.static._interpreter.state import Route, Walk
 from gradrepair.static._interpreter.values import tensors_in
-from gradrepair.static._walk import contained_failure, walk_from
+from gradrepair.static._sites import shown_place
+from gradrepair.static._walk import walk_from
 
 _MOST_FLIPS = 12  # for one fault
 _MOST_STEPS = 200_000  # for all the flips of one entry
@@ -35,13 +35,16 @@ def explore(project: Project, entry: Entry, survey: Survey) -> None:
     seen: set[Hashable] = set()
     for walk in walks_from(project, entry):
         flips = _Flips(entry, walk)
+        kept = []
         for number, hazard in enumerate(walk.tape.hazards if entry.method != PROBE else ()):
             marks = _marks(hazard)
             if seen.isdisjoint(marks) and not flips.refute(hazard):
                 seen.update(marks)
-                origin = Origin(entry, walk.route.other_branches, number, has_one_meaning(hazard))
-                with contained_failure(entry):
-                    survey.findings.append(describe(walk, hazard, origin))
+                kept.append(number)
+        if kept:
+            from gradrepair.static._evidence import findings_of  # slow to import, and most files have no finding
+
+            survey.findings += findings_of(entry, walk, kept)
         in_doubt = entry.method == PROBE and (walk.tape.hazards or not walk.finished)
         if in_doubt or any(tensor.variable.storage.writes for tensor in tensors_in(walk.given)):
             survey.harmful.add(entry.name)

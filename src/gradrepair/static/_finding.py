@@ -12,8 +12,9 @@ class Origin:
 
     entry: Entry
     other_branches: bool
-    hazard: int
-    has_one_meaning: bool  # else no fix is safe: only its author knows what the program should train
+    hazard: int  # its place among the walk's hazards
+    has_names: bool  # its fault already has the evidence that needs names
+    may_be_safe: bool  # else no fix is: only its author knows what the program should train
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from itertools import islice
 from gradrepair.model import GradrepairError, Reading
 from gradrepair.source import Workspace
 from gradrepair.static._check import check_file
-from gradrepair.static._evidence import detailed
 from gradrepair.static._finding import Finding, Fix
 from gradrepair.static._interpreter.sources import Project
 from gradrepair.static._safety import Baseline, Judgement
@@ -58,7 +57,7 @@ def fix_found(
 
 
 def best_fix(finding: Finding, workspace: Workspace, *, unsafe: bool, may_edit: Callable[[str], bool]) -> Fix | None:
-    may_be_safe = finding._origin is not None and finding._origin.has_one_meaning
+    may_be_safe = finding._origin is not None and finding._origin.may_be_safe
     first = None
     for fix in _judged(finding, workspace) if unsafe or may_be_safe else ():
         if not all(may_edit(edit.path) for edit in fix.candidate.edits):
@@ -70,19 +69,26 @@ def best_fix(finding: Finding, workspace: Workspace, *, unsafe: bool, may_edit: 
 
 
 def _judged(finding: Finding, workspace: Workspace) -> Iterator[Fix]:
-    from gradrepair.transform import propose  # the transforms are slow to import, and most files have no finding
+    """The candidates that remove the fault, and that `apply` would not refuse from the source."""
+    # These are slow to import, and most files have no finding.
+    from gradrepair.static._evidence import detailed
+    from gradrepair.transform import propose
+    from gradrepair.verify.conditions import Patch, first_refusal
 
-    origin = finding._origin
-    if origin is None:
-        yield from (Fix(candidate, safe=False) for candidate in propose(finding.fault, workspace))
+    fault, origin, baseline = finding.fault, finding._origin, None
+    if not fault.readings:
         return
-    try:
-        project = Project(workspace)
-        fault, baseline = detailed(project, finding, origin), Baseline(project, finding, origin.entry)
-    except GradrepairError:
-        return
+    if origin is not None:
+        try:
+            project = Project(workspace)
+            fault, baseline = detailed(project, finding, origin), Baseline(project, finding, origin.entry)
+        except GradrepairError:
+            return
     for candidate in islice(propose(fault, workspace), _MOST_CANDIDATES):
-        judgement = baseline.judge(workspace.apply(candidate.edits))
+        edited = workspace.apply(candidate.edits)
+        if first_refusal(Patch(workspace, edited, (fault,), (candidate.reading,))):
+            continue
+        judgement = baseline.judge(edited) if baseline else Judgement.MAY_DIFFER
         if judgement is not Judgement.NO_FIX:
-            as_written = origin.has_one_meaning and candidate.reading is Reading.AS_WRITTEN
+            as_written = origin is not None and origin.may_be_safe and candidate.reading is Reading.AS_WRITTEN
             yield Fix(candidate, safe=as_written and judgement is Judgement.SAME_VALUES)

@@ -4,12 +4,12 @@ from enum import Enum, auto
 
 from gradrepair.model import EventKind, Site
 from gradrepair.source import Workspace
-from gradrepair.static._describe import shown_place, site_of
 from gradrepair.static._entries import Entry
 from gradrepair.static._explore import walks_from
 from gradrepair.static._finding import Finding
 from gradrepair.static._interpreter.sources import Project
 from gradrepair.static._interpreter.state import Route, Walk
+from gradrepair.static._sites import shown_place, site_of
 from gradrepair.static._walk import walk_from
 
 _MOST_FLIPS = 16

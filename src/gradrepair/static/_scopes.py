@@ -15,6 +15,8 @@ _MOST_NAMES = 600
 
 @dataclass(frozen=True)
 class Named:
+    """An expression, and the tensors that it stands for."""
+
     expression: str
     kind: Literal["module", "optimizer", "sequence", "tensor"]
     variables: tuple[Variable, ...]
@@ -25,9 +27,13 @@ class Named:
     attribute: str | None
     containers: tuple[str, ...]
     is_item: bool
+    only_grows: bool  # it is a list that a loop keeps adding to, and reads as a whole
 
 
-def scopes(walk: Walk) -> list[list[Named]]:
+Scopes = list[list[Named]]
+
+
+def scopes(walk: Walk) -> Scopes:
     """For each frame of the user's stack, outermost first; shortest expressions first."""
     frames: list[Frame] = []
     frame = walk.frame
@@ -87,6 +93,7 @@ def _named(walk: Walk, expression: str, value: Value, owner: Instance | None) ->
         owner=owner.cls.node.name if owner and owner.cls else None,
         attribute=expression.rpartition(".")[2] if owner else None,
         containers=_containers(value),
+        only_grows=type(value) is List and value.read_while_growing,
         is_item=expression.endswith("]"),
     )
 

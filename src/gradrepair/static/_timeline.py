@@ -1,23 +1,19 @@
 """The evidence of a fault of order: the events around it, and the names of the weights and state involved."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from gradrepair.model import Crossing, Event, EventKind, Evidence, Holder, Spelling
-from gradrepair.static._describe import stack_of
-from gradrepair.static._interpreter.graph import Hazard, Node, Step, Variable
-from gradrepair.static._interpreter.tape import Tape
-from gradrepair.static._ordering import Ordering, leaves_below
-from gradrepair.static._scopes import Named
+from gradrepair.static._interpreter.graph import Node, Step, Variable
+from gradrepair.static._old_graph import OldGraph
+from gradrepair.static._scopes import Named, Scopes
+from gradrepair.static._sites import stack_of
 
 
 class Timeline:
-    def __init__(self, tape: Tape, hazard: Hazard, ordering: Ordering, seen: dict[int, list[list[Named]]]) -> None:
-        assert hazard.backward and hazard.node
-        self._tape, self._ordering, self._seen = tape, ordering, seen
-        self._backward = hazard.backward
-        freeing = hazard.node.freed_by
-        self._freeing = freeing if freeing and freeing.time < hazard.backward.time else None
+    def __init__(self, old: OldGraph, seen: Mapping[int, Scopes]) -> None:
+        self._old, self._seen = old, seen
+        self._tape, self._backward, self._freeing = old.tape, old.backward, old.freeing
         self._numbers: dict[Variable, int] = {}
 
     def add_to(self, evidence: Evidence) -> Evidence:
@@ -30,16 +26,18 @@ class Timeline:
                 events.append(event)
             index[each] = len(events) - 1
         crossings = (
-            Crossing(stack_of(made.place), stack_of((user or self._backward).place), self._number(leaves_below(made)))
-            for made, user in self._ordering.crossings
+            Crossing(
+                stack_of(made.place), stack_of((user or self._backward).place), self._number(self._old.reach[made])
+            )
+            for made, user in self._old.crossings
         )
         return replace(
             evidence,
             events=tuple(events),
             backward_event=index.get(self._backward),
-            update_events=tuple(index[step] for step in self._ordering.updates),
+            update_events=tuple(index[step] for step in self._old.updates),
             freeing_event=index[self._freeing] if self._freeing else None,
-            stale_events=tuple(dict.fromkeys(index[node] for node in self._ordering.region if node in index)),
+            stale_events=tuple(dict.fromkeys(index[node] for node in self._old.region if node in index)),
             crossings=tuple(dict.fromkeys(crossings)),
             spellings=self._spellings(self._backward),
             freeing_spellings=self._spellings(self._freeing) if self._freeing else (),
@@ -50,12 +48,7 @@ class Timeline:
         return frozenset(self._numbers.setdefault(leaf, len(self._numbers)) for leaf in leaves)
 
     def _event(self, step: Step) -> Event:
-        consumed: set[Variable] = set()
-        waiting = set(step.leaves) if step.kind is EventKind.BACKWARD else set()
-        for later in self._tape.steps:
-            if waiting and later.time > step.time and later.kind is not EventKind.BACKWARD:
-                consumed |= waiting.intersection(later.leaves if later.kind is EventKind.UPDATE else ())
-                waiting.difference_update(later.leaves)
+        consumed = frozenset().union(*self._tape.consumers(step).values())
         leaves = self._number(step.leaves)
         return Event(step.kind, stack_of(step.place), leaves, self._number(consumed), step.optimizer, step.retains)
 
@@ -69,13 +62,13 @@ class Timeline:
         return tuple(tuple(spell(frame)) for frame in self._seen.get(backward.time, []))
 
     def _holders(self) -> tuple[Holder, ...]:
-        made = {node.place for node, _ in self._ordering.crossings}
+        made = {node.place for node, _ in self._old.crossings}
         holders = []
         for number, frame in enumerate(self._seen.get(self._backward.time, [])):
             for named in frame:
                 nodes = [node for node in named.nodes if node.place in made]
                 if nodes and not named.is_item:
-                    old = sum(node.time < self._ordering.since for node in nodes)
+                    old = sum(node.time < self._old.since for node in nodes)
                     holders.append(
                         Holder(number, named.expression, named.owner, named.attribute, named.containers, old=old)
                     )

@@ -26,6 +26,7 @@ def facts_of(finding: Finding, context: Context) -> Facts:
     facts = replace(
         finding.facts,
         evidence=_evidence(finding, cause.trail if cause else (), context),
+        by_inplace_flag=finding.write is not None and finding.write.flagged,
         save=trails.sites(finding.save),
         write=trails.sites(cause.trail if cause else ()),
         backward=trails.sites(backward.trail if backward else ()),

@@ -29,6 +29,7 @@ class Write:
     leaf_mask: int = 0
     module: str = ""
     flag: Trail = ()
+    flagged: bool = False  # by a module or a function with `inplace=True`
     aliases: list[list[str]] | None = None
     by_backward: bool = False  # a custom backward keeps a table of its own up to date
     behind: tuple[int, ...] = ()  # if it went through a detached alias: the numbers of the nodes whose value it changed

@@ -96,6 +96,15 @@ class Trails:
             frame = frame.f_back
         return None
 
+    def is_in_flagged_function(self) -> bool:
+        """Whether a function of `torch.nn.functional` is under way that was given `inplace=True`."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None:
+            if frame.f_globals.get("__name__") == "torch.nn.functional" and frame.f_locals.get("inplace"):
+                return True
+            frame = frame.f_back
+        return False
+
     def is_building_or_forwarding(self) -> bool:
         """Whether a constructor, an initialiser or a module's forward is under way."""
         frame: FrameType | None = sys._getframe(1)

@@ -63,6 +63,7 @@ class Writes:
         flag = None if module is None else self._modules.flag_of(module)
         if flag is not None:
             write.module, write.flag = type(module).__name__, flag
+        write.flagged = flag is not None or trails.is_in_flagged_function()
         if write.trail not in self._aliases:
             self._aliases[write.trail] = scope.aliases(trails.user_frames(), address, target)
             if torch.is_grad_enabled() and not target.requires_grad:

@@ -1,6 +1,7 @@
 """Tensors and their graph, with only the parts that autograd's checks look at."""
 
 import ast
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -27,7 +28,11 @@ class Variable:
     leaf = False  # it requires grad, and has no history
     parameter = False
     presumed = False  # it stands for the parameters of a module whose source is not at hand
+    optimized = False  # an optimizer holds it
     has_grad = False
+    zeroed_at: tuple[int, ...] = ()  # when its `.grad` was cleared by hand
+    grad_unused = False  # no update has come since its last backward
+    refused: "Write | None" = None  # the latest write to it that PyTorch would refuse, if it is trained
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
@@ -40,6 +45,8 @@ class Tensor:
     integral = False  # indices or a mask
     untracked = False  # reached through `.data`
     refuses: Place | None = None  # where it was made, if it is a view that may not be written to
+    result_of_refused: "Write | None" = None  # it is the leaf, as the variable of that write has it
+    gradient_of: Variable | None = None  # it is that leaf's `.grad`
     window: tuple[int, ...] = ()  # digests of the view operations that lead to it
 
     def __init__(self, variable: Variable) -> None:
@@ -54,6 +61,7 @@ class Node:
     freed_by: "Step | None" = None
     crossed_by: tuple["Step", ...] = ()
     layer_place: Place | None = None  # where its module was made, if a container called that
+    reduces_all = False  # its result is one number
     opaque = False  # made by code that is not at hand, and which may have cut the graph
 
     def __init__(self, name: str, place: Place, time: int, inputs: "list[Node | Variable]", holds: bool) -> None:
@@ -76,6 +84,16 @@ class Write:
     layer: str = ""  # the class of the module that wrote
     flag_place: Place | None = None
     contained: bool = False  # the module was called by a container, so the user's source has no call of it
+    detached: bool = False  # through a tensor that needs no gradient, while gradients are on
+
+    # Of a refused write to a leaf.
+    leaf: Variable | None = None
+    inputs: Sequence[Node | Variable] = ()  # the edges that its node would have had
+    through_view: bool = False
+    operands: int = 0  # a digest of its other arguments, when the walk keeps digests
+    factor: float | None = None  # its last argument, if that is a number
+    result_read: bool = False  # before the next backward, through the variable that was written
+    leaf_read_later: bool = False  # the same, but by another name
 
 
 @dataclass(eq=False)
@@ -89,6 +107,13 @@ class Step:
     optimizer: int | None = None
     retains: bool = False
     assumed: bool = False  # a backward that the source does not show: of what a module's `forward` returns
+    uses_gradients: bool = False  # an update that does, unlike a copy of other weights
+    repeats: bool = False  # a backward in an iteration that stands for many
+
+    @property
+    def updater(self) -> object:
+        """Tells one optimizer from another, and one hand-written update from another."""
+        return self.place if self.optimizer is None else self.optimizer
 
 
 @dataclass(eq=False)
@@ -102,6 +127,7 @@ class Hazard:
     view: Place | None = None  # of a refused view
     graph: list[Node] = field(default_factory=list)  # all that the backward crosses, newest first
     had_grad: bool = False  # of a refused leaf
+    has_unused_grad: bool = False  # the same, and no update has used that gradient
     guesses: int = 0  # how many conditions had been guessed
 
 

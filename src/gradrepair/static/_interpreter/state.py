@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
-from gradrepair.static._interpreter.graph import Node, Place, Tensor, Variable
+from gradrepair.static._interpreter.graph import Node, Place, Tensor
 from gradrepair.static._interpreter.sources import Project, Source
 from gradrepair.static._interpreter.tape import Tape
 from gradrepair.static._interpreter.values import (
@@ -69,7 +69,6 @@ class Walk:
         self.skipped_writes = False
         self.finished = False
         self.optimizers = 0
-        self.optimized: set[Variable] = set()
         self.origins = 0  # tensors that were not computed from others
         self.observed: list[int] = []  # digests of the values that left the program, or were differentiated
 
@@ -182,7 +181,7 @@ class Library(Protocol):
     def attribute(self, call: Call, value: Tensor | Distribution, name: str) -> Value:
         """MISSING if it is not modelled."""
 
-    def set_attribute(self, tensor: Tensor, name: str, value: Value) -> None: ...
+    def set_attribute(self, call: Call, tensor: Tensor, name: str, value: Value) -> None: ...
 
     def item(self, call: Call, tensor: Tensor, index: Value) -> Tensor: ...
 

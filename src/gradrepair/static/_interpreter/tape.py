@@ -1,6 +1,8 @@
 """Autograd's bookkeeping: records operations and writes, and checks each backward against them."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from itertools import islice
 
 from gradrepair.model import EventKind
 from gradrepair.static._interpreter.graph import Hazard, Node, Place, Step, Storage, Tensor, Variable, Write
@@ -13,6 +15,7 @@ class Tape:
         self.checks_versions = True  # saved-tensor hooks and checkpoints switch that off
         self.time = 0
         self.last_backward = 0
+        self.gradient_read = False  # the program has read a `.grad` since the last backward
         self.nodes: list[Node] = []
         self.writes: list[Write] = []
         self.steps: list[Step] = []
@@ -37,6 +40,9 @@ class Tape:
                 edges.append(variable.node)
             elif variable.leaf:
                 edges.append(variable)
+                if (write := variable.refused) and write.time > self.last_backward:
+                    write.result_read = write.result_read or tensor.result_of_refused is write
+                    write.leaf_read_later = write.leaf_read_later or tensor.result_of_refused is not write
         if not edges:
             return None
         node = Node(name, place, self.tick(), edges, holds)
@@ -58,12 +64,15 @@ class Tape:
             if storage.trained or tensor.window:
                 return False  # this may be a deliberate trick, or touch only a part that nothing saved
             write.silent, node = True, None
-        trained = variable.parameter or variable.has_grad
+        trained = variable.parameter or variable.optimized or variable.has_grad
+        write.detached = self.grad_enabled and not tensor.requires_grad and not tensor.untracked and not node
         write.update = storage.weight is not None and not (self.grad_enabled and tensor.requires_grad)
         if self.grad_enabled and variable.leaf:
             if variable.has_grad or not variable.presumed:
-                self._found(Hazard(variable, write, had_grad=variable.has_grad))
+                self._found(Hazard(variable, write, had_grad=variable.has_grad, has_unused_grad=variable.grad_unused))
+            write.leaf, write.inputs, write.through_view = variable, node.inputs if node else (), bool(tensor.window)
             if trained:
+                variable.refused = write
                 return False
             variable.leaf, storage.weight = False, None
         elif node and tensor.refuses:
@@ -78,9 +87,11 @@ class Tape:
     def update(self, leaves: list[Variable], write: Write, optimizer: int | None) -> None:
         write.time, write.update = self.tick(), True
         self.writes.append(write)
-        self.steps.append(Step(EventKind.UPDATE, write.place, write.time, leaves, optimizer))
+        step = Step(EventKind.UPDATE, write.place, write.time, leaves, optimizer, uses_gradients=optimizer is not None)
+        self.steps.append(step)
         for leaf in leaves:
             _bump(leaf.storage, write)
+            leaf.grad_unused = False
 
     def zero(self, leaves: list[Variable], place: Place, optimizer: int | None, *, to_none: bool = True) -> None:
         self.steps.append(Step(EventKind.ZERO, place, self.tick(), leaves, optimizer))
@@ -97,15 +108,29 @@ class Tape:
         leaves = (edge for node in graph for edge in node.inputs if isinstance(edge, Variable) and edge.leaf)
         step.leaves = [leaf for leaf in dict.fromkeys(leaves) if accumulates and (wanted is None or leaf in wanted)]
         for leaf in step.leaves:
-            leaf.has_grad = True
+            leaf.has_grad = leaf.grad_unused = True
         self._check(graph, step)
         for node in graph:
             node.crossed_by = (*node.crossed_by[-7:], step)
             if not step.retains and not node.freed_by:
                 node.freed_by = step
         self.steps.append(step)
-        self.last_backward = step.time
+        self.last_backward, self.gradient_read = step.time, False
         return len(graph)
+
+    def consumers(self, backward: Step) -> dict[object, frozenset[Variable]]:
+        """By updater, the leaves whose gradient from this backward it goes on to use."""
+        found: dict[object, frozenset[Variable]] = {}
+        waiting = set(backward.leaves) if backward.kind is EventKind.BACKWARD else set()
+        for later in islice(self.steps, bisect_right(self.steps, backward.time, key=lambda step: step.time), None):
+            if not waiting:
+                break
+            updated = waiting.intersection(later.leaves) if later.uses_gradients else ()
+            if used := {leaf for leaf in updated if not any(backward.time <= t < later.time for t in leaf.zeroed_at)}:
+                found[later.updater] = found.get(later.updater, frozenset()) | used
+            if later.uses_gradients or later.kind is EventKind.ZERO:
+                waiting.difference_update(later.leaves)
+        return found
 
     def _reachable(self, roots: list[Tensor]) -> list[Node]:
         pending = [tensor.variable.node for tensor in roots if tensor.variable.node]
@@ -146,7 +171,7 @@ class Tape:
         if last and last.kind is EventKind.UPDATE and last.place == write.place:
             last.leaves.append(leaf)  # a loop over parameters is one update
         else:
-            self.steps.append(Step(EventKind.UPDATE, write.place, write.time, [leaf]))
+            self.steps.append(Step(EventKind.UPDATE, write.place, write.time, [leaf], uses_gradients=self.gradient_read))
 
 
 def _bump(storage: Storage, write: Write) -> None:

@@ -59,6 +59,7 @@ def later_count(first: Value) -> Unknown:
 class List:
     lazy = False  # a generator, whose items were all made at once here
     grown = 0  # the step of its latest append
+    read_while_growing = False  # all its items were read, in a loop that keeps adding to it
     uniform = False  # any index gives a like item
 
     def __init__(self, items: list[Value], exact: bool = True, born: int = 0) -> None:

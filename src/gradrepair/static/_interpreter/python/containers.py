@@ -23,6 +23,7 @@ def elements(call: Call, value: Value) -> List:
     if kind is Instance and value.children is not None:
         return elements(call, value.children)
     if kind is List and (value.items or value.exact):
+        value.read_while_growing = value.read_while_growing or _keeps_growing(call.walk, value)
         return value  # type: ignore[no-any-return]
     if kind is tuple:
         return List(list(value))
@@ -68,8 +69,7 @@ def length(call: Call, value: Value) -> Value:
         value = value.children
     if type(value) in (tuple, str):
         return len(value)
-    walk = call.walk
-    if type(value) is List and value.items and walk.summarising_since and value.born <= walk.loop_began < value.grown:
+    if type(value) is List and _keeps_growing(call.walk, value):
         size = unknown_integer()
         size.growing = True
         return size
@@ -80,6 +80,11 @@ def length(call: Call, value: Value) -> Value:
         size.integer = True
         return size
     return unknown_integer()
+
+
+def _keeps_growing(walk: Walk, entries: List) -> bool:
+    """Whether the list is older than the loop, which has added to it, and whose iteration stands for many."""
+    return bool(entries.items and walk.summarising_since and entries.born <= walk.loop_began < entries.grown)
 
 
 def to_dict(call: Call, value: Value) -> Dict:

@@ -27,8 +27,15 @@ def evaluate(frame: Frame, node: ast.expr) -> Value:
         return names.load(frame, node) if value is MISSING else value
     if type(node) is ast.Constant:
         return node.value
-    handler = _HANDLERS.get(type(node))
-    return handler(frame, node) if handler else Unknown()
+    return _HANDLERS.get(type(node), _unmodelled)(frame, node)
+
+
+def _unmodelled(frame: Frame, node: ast.expr) -> Value:
+    """A set, a t-string or the like: its parts are evaluated, and count as having left the program."""
+    if type(node) is not ast.SetComp:
+        parts = [part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr)]
+        digests.observe(frame.walk, [evaluate(frame, part) for part in parts[:LONGEST]])
+    return Unknown()
 
 
 def _attribute(frame: Frame, node: ast.Attribute) -> Value:

@@ -133,3 +133,14 @@ def last_name(node: ast.AST) -> str:
     """`c`, of `a.b.c` or `a.b.c(...)`."""
     node = node.func if type(node) is ast.Call else node
     return node.attr if type(node) is ast.Attribute else node.id if type(node) is ast.Name else ""
+
+
+def written_name(node: ast.AST) -> str:
+    """The name that a write goes through, as `w` in `w += 1`, `w[0] = 1` and `w.mul_(2)`; "" if it has none."""
+    if isinstance(node, ast.AugAssign):
+        node = node.target
+    elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        node = node.func.value
+    while isinstance(node, ast.Subscript):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else ""

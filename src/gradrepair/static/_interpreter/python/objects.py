@@ -132,10 +132,10 @@ def set_attribute(call: Call, target: Value, name: str, value: Value) -> None:
         if name == "inplace" and kind is Instance:
             target.flag_place = call.place
     elif kind is Tensor:
-        call.walk.library.set_attribute(target, name, value)
+        call.walk.library.set_attribute(call, target, name, value)
     elif kind is Unknown and name in ("requires_grad", "data", "grad"):
         if target.tensor:
-            call.walk.library.set_attribute(target.tensor, name, value)
+            call.walk.library.set_attribute(call, target.tensor, name, value)
     elif kind is Unknown:
         target.facts = {**(target.facts or {}), name: value}
     elif kind is Module:

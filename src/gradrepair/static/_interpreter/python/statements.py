@@ -71,7 +71,7 @@ def _raise(frame: Frame, node: ast.Raise) -> None:
     raise Raised
 
 
-def _try(frame: Frame, node: ast.Try) -> Jump:
+def _try(frame: Frame, node: ast.Try | ast.TryStar) -> Jump:
     try:
         jump = execute(frame, node.body) or execute(frame, node.orelse)
     except Raised:
@@ -114,6 +114,7 @@ _HANDLERS: dict[type, Callable[[Frame, Any], Jump]] = {
     ast.Return: _return,
     ast.Raise: _raise,
     ast.Try: _try,
+    ast.TryStar: _try,
     ast.Match: _match,
     ast.Delete: _delete,
     ast.Global: _declare,

@@ -4,7 +4,7 @@ import re
 
 from gradrepair.static._interpreter import digests, unseen
 from gradrepair.static._interpreter.graph import Tensor, Write
-from gradrepair.static._interpreter.python import builtins, calls, conditions
+from gradrepair.static._interpreter.python import builtins, calls, conditions, containers
 from gradrepair.static._interpreter.pytorch import (
     backwards,
     custom_functions,
@@ -21,6 +21,7 @@ from gradrepair.static._interpreter.values import (
     Class,
     Distribution,
     Instance,
+    List,
     Mode,
     Unknown,
     Value,
@@ -106,7 +107,10 @@ def _call_torch(call: Call, home: str, name: str) -> Value:
     if home == "torch" and (name in _FACTORIES or name in _INDEX_FACTORIES or name in ("from_numpy", "as_tensor")):
         return _make(call, name)
     if name in _JOINS:
-        return operations.combine(call, name, tensors_in(call.get(0, "tensors")))
+        parts = call.get(0, "tensors")
+        return operations.combine(
+            call, name, tensors_in(containers.elements(call, parts) if type(parts) is List else parts)
+        )
     if name == "einsum":
         return _einsum(call)
     if name in ("Parameter", "Variable", "Buffer"):
@@ -179,7 +183,7 @@ def _wrap(call: Call, name: str) -> Value:
     tensor.untracked = False
     tensor.variable.parameter = name == "Parameter"
     tensor.unusual_dtype = bool(source and source.unusual_dtype)
-    tensors.set_attribute(tensor, "requires_grad", call.get(1, "requires_grad", name == "Parameter"))
+    tensors.set_requires_grad(tensor, call.get(1, "requires_grad", name == "Parameter"))
     return tensor
 
 

@@ -4,7 +4,7 @@ import re
 
 from gradrepair.static._interpreter import unseen
 from gradrepair.static._interpreter.graph import Tensor
-from gradrepair.static._interpreter.python import names
+from gradrepair.static._interpreter.python import calls, names
 from gradrepair.static._interpreter.pytorch import (
     backwards,
     layers,
@@ -40,7 +40,7 @@ _LOSS = re.compile(r"criterion|loss|objective", re.IGNORECASE)
 
 def call_object(call: Call, callee: Value) -> Value:
     if type(callee) is Instance:
-        return layers.call_module(call, callee)
+        return calls.call_method(call, callee, "__call__") if callee.cls else layers.call_module(call, callee)
     if type(callee) is Unknown and callee.weight:
         return modules.call_presumed(call, callee.weight)
     return unseen.opaque_call(call, firm=bool(_LOSS.search(names.last_name(call.node))))

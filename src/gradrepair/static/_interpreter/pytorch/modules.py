@@ -33,7 +33,7 @@ def call_method(call: Call, module: Instance, name: str) -> Value:
             walk.tape.update([tensor.variable for tensor in parameters(walk, module)], Write(call.place, name), None)
     elif name == "requires_grad_":
         for tensor in parameters(walk, module):
-            tensors.set_attribute(tensor, "requires_grad", call.get(0, "requires_grad", True))
+            tensors.set_requires_grad(tensor, call.get(0, "requires_grad", True))
     elif name == "apply":
         for each in descendants(walk, module):
             calls.call_value(call.using(each), call.get(0, "fn"))
@@ -96,7 +96,7 @@ def deep_copy(walk: Walk, value: Value, copies: dict[int, Value]) -> Value:
     if kind is Tensor:
         twin: Value = operations.new_tensor(walk)
         twin.variable.parameter = value.variable.parameter
-        tensors.set_attribute(twin, "requires_grad", value.variable.leaf)
+        tensors.set_requires_grad(twin, value.variable.leaf)
     elif kind in (Instance, List, Dict):
         twin = copy.copy(value)
     else:

@@ -1,17 +1,20 @@
 """Applies an operation of the table to stand-in tensors."""
 
+import copy
 from collections.abc import Sequence
 
+from gradrepair.analysis.torch_names import IN_PLACE_RESHAPES
 from gradrepair.static._interpreter import digests, unseen
 from gradrepair.static._interpreter.graph import Node, Storage, Tensor, Variable, Write, result_of
+from gradrepair.static._interpreter.python.names import written_name
 from gradrepair.static._interpreter.pytorch.table import OPERATIONS, RESULT, Operation
 from gradrepair.static._interpreter.state import Call, Walk
 from gradrepair.static._interpreter.values import NUMBERS, List, Unknown, Value, tensors_in
 
 _NEED_CONTIGUOUS = frozenset({"reshape", "reshape_as", "flatten", "ravel", "contiguous", "nn.Flatten"})
 _KEEP_CONTIGUOUS = _NEED_CONTIGUOUS | {"view", "view_as", "squeeze", "unsqueeze", "unflatten", "nn.Identity"}
+_REDUCTIONS = frozenset({"sum", "mean", "norm", "max", "min", "std", "var", "prod"})
 _FOLDING = frozenset({"matmul", "linear", "nn.Linear"})
-_RESHAPING = frozenset({"unsqueeze_", "squeeze_", "transpose_", "t_"})
 
 
 def new_tensor(walk: Walk, *, leaf: bool = False) -> Tensor:
@@ -98,6 +101,10 @@ def call_function(call: Call, name: str, *, operator: str = "") -> Value:
     result = apply(call, operation, operands_of(call, operation, surely=not operator), write, digest)
     if type(result) is Tensor and "dtype" in call.kwargs:
         result.unusual_dtype = True
+    if name in _REDUCTIONS and len(args) == 1 and not call.kwargs and type(result) is Tensor and result.variable.node:
+        result.variable.node.reduces_all = True
+    if write and write.leaf and operator and type(result) is Tensor:
+        return _marked(result, write)
     return result
 
 
@@ -165,13 +172,26 @@ def apply(call: Call, operation: Operation, operands: list[list[Tensor]], write:
 def overwrite(call: Call, tensor: Tensor, write: Write, node: Node | None, digest: int) -> None:
     storage = tensor.variable.storage
     before, recorded = storage.content, call.walk.tape.write(tensor, write, node)
+    if write.leaf and call.args:
+        write.operands = digests.of(tuple(call.args[1:]))
+        write.factor = call.args[-1] if type(call.args[-1]) is float else None
+        variables, name = call.frame.variables, written_name(call.node)
+        if type(held := variables.get(name)) is Tensor and held.variable is write.leaf:
+            variables[name] = _marked(held, write)
     if digest and tensor.variable.leaf:
         storage.content = hash((before, write.operation))  # with or without `no_grad`, it is an update
     elif digest:
         partial = tensor.window or (tensor.requires_grad and not recorded)
         storage.content = hash((digest, before, tensor.window, recorded)) if partial else digest
-        if write.operation in _RESHAPING and not partial:
+        if write.operation in IN_PLACE_RESHAPES and not partial:
             storage.content = hash((digests.of_call(write.operation, call, skip=1), before))
+
+
+def _marked(tensor: Tensor, refused: Write) -> Tensor:
+    """The same tensor, marked so that reads through the written variable can be told from other reads of the leaf."""
+    twin = copy.copy(tensor)
+    twin.result_of_refused = refused
+    return twin
 
 
 def parts_of(call: Call, tensor: Tensor, name: str) -> List:

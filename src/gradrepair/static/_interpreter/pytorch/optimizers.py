@@ -9,7 +9,8 @@ from gradrepair.static._interpreter.values import Optimizer, Unknown, Value, ten
 def new_optimizer(call: Call) -> Optimizer:
     leaves = [tensor.variable for tensor in tensors_in(call.get(0, "params"), depth=4)]
     call.walk.optimizers += 1
-    call.walk.optimized.update(leaves)
+    for leaf in leaves:
+        leaf.optimized = True
     return Optimizer(list(dict.fromkeys(leaves)), call.walk.optimizers - 1, call.kwargs.get("fused") is True)
 
 

@@ -37,6 +37,8 @@ def is_tensor(value: Value) -> Value:
 def call_method(call: Call, tensor: Tensor, name: str) -> Value:
     """MISSING if no tensor method of that name is known."""
     variable = tensor.variable
+    if name == "zero_" and tensor.gradient_of:
+        tensor.gradient_of.zeroed_at += (call.walk.tape.time,)
     if name in OPERATIONS and name != "where":
         return operations.call_function(call.with_args([tensor, *call.args]), name)
     if name in _TO_PYTHON:
@@ -61,7 +63,7 @@ def call_method(call: Call, tensor: Tensor, name: str) -> Value:
         variable.node, variable.leaf = None, False
         return tensor
     if name == "requires_grad_":
-        set_attribute(tensor, "requires_grad", call.get(0, "requires_grad", True))
+        set_requires_grad(tensor, call.get(0, "requires_grad", True))
         return tensor
     return MISSING
 
@@ -77,18 +79,29 @@ def attribute(call: Call, tensor: Tensor, name: str) -> Value:
     if name in ("T", "mT"):
         return operations.view_of(call.using(tensor), tensor, "t")
     if name == "grad":
-        return operations.new_tensor(call.walk) if tensor.variable.has_grad else Unknown()
+        if not tensor.variable.has_grad:
+            return Unknown()
+        gradient = operations.new_tensor(call.walk)
+        gradient.gradient_of, call.walk.tape.gradient_read = tensor.variable, True
+        return gradient
     return MISSING
 
 
-def set_attribute(tensor: Tensor, name: str, value: Value) -> None:
+def set_requires_grad(tensor: Tensor, value: Value) -> None:
     variable = tensor.variable
-    if name == "requires_grad" and variable.node is None:
+    if variable.node is None:
         variable.leaf = value is True
         if variable.leaf or variable.parameter:
             variable.storage.trained, variable.storage.weight = True, variable
+
+
+def set_attribute(call: Call, tensor: Tensor, name: str, value: Value) -> None:
+    variable = tensor.variable
+    if name == "requires_grad":
+        set_requires_grad(tensor, value)
     elif name == "grad":
         variable.has_grad = value is not None
+        variable.zeroed_at += (call.walk.tape.time,)
     elif name == "data" and not (type(value) is Tensor and value.variable.storage is variable.storage):
         variable.storage = Storage()
         variable.storage.weight = variable if variable.leaf or variable.parameter else None
@@ -116,7 +129,7 @@ def item(call: Call, tensor: Tensor, index: Value) -> Tensor:
 def set_item(call: Call, tensor: Tensor, index: Value, value: Value, operator: str = "__setitem__") -> None:
     node = call.walk.tape.record("index_put", call.place, [tensor, *tensors_in(value)], holds=False)
     digest = digests.of_call("setitem", call.using(tensor, index, value)) if call.walk.route.digests else 0
-    operations.overwrite(call, tensor, Write(call.place, operator), node, digest)
+    operations.overwrite(call.using(tensor, index, value), tensor, Write(call.place, operator), node, digest)
 
 
 def operate(call: Call, operator: ast.AST, *, in_place: bool = False) -> Value:

@@ -48,7 +48,7 @@ def _call_by_convention(call: Call, receiver: Unknown, name: str) -> Value:
         weight = modules.presumed_weight(call.walk, receiver)
         if name == "parameters":
             return (weight,)
-        tensors.set_attribute(weight, "requires_grad", call.get(0, "requires_grad", True))
+        tensors.set_requires_grad(weight, call.get(0, "requires_grad", True))
         return receiver
     if name == "zero_grad" and receiver.weight:
         call.walk.tape.zero([receiver.weight.variable], call.place, None)
