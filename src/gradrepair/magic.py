@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gradrepair.model import Device, GradrepairError, Reading
-from gradrepair.report._text import notes_on, screen
+from gradrepair.report.text import notes_on, screen
 
 __all__ = ["register"]
 
@@ -111,7 +111,7 @@ def _repair(cells: Sequence[tuple[int, str]], chosen: Mapping[str, Any]) -> tupl
     """The report, and the text of each repaired cell if the repair is proven."""
     from gradrepair import config
     from gradrepair.repair import repair
-    from gradrepair.report._terminal import apply_report
+    from gradrepair.report.terminal import apply_report
     from gradrepair.run import Launcher
     from gradrepair.source import Workspace, display_diff, read_cells
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from gradrepair.report._text import plain
+from gradrepair.report.text import plain
 
 # The command line, with a result built by hand in place of a run.
 WITH_RESULT = f"""

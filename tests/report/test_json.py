@@ -5,7 +5,7 @@ from pathlib import Path
 
 import handmade
 from gradrepair.model import Alternative, GradrepairError, Reading
-from gradrepair.report._json import error_json, result_json
+from gradrepair.report.result_json import error_json, result_json
 
 
 def test_a_fault_with_its_repair(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 import handmade
 from gradrepair.model import Alternative, Candidate, Evidence, FaultKind, Reading, Site, Verdict
-from gradrepair.report._terminal import apply_report, explain_report, verify_report
+from gradrepair.report.terminal import apply_report, explain_report, verify_report
 from gradrepair.source import Workspace
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gradrepair.report._text import one_line, plain, screen
+from gradrepair.report.text import one_line, plain, screen
 
 
 @pytest.mark.parametrize("text", ["", "größe 模型 🙂", "a\tb\nc", "[bold]x[/bold] :smile: \\x1b"])

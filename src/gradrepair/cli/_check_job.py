@@ -8,9 +8,9 @@ from gradrepair.cli._check import CheckFormat
 from gradrepair.cli._check_scope import Scope, Selection, scopes
 from gradrepair.cli._console import emit, show, tell
 from gradrepair.model import GradrepairError
-from gradrepair.report import _findings, _findings_json, _findings_text
-from gradrepair.report._findings import Item
-from gradrepair.report._text import counted, one_line
+from gradrepair.report import findings, findings_json, findings_text
+from gradrepair.report.findings import Item
+from gradrepair.report.text import counted, one_line
 from gradrepair.source import Workspace, patch_text, write
 from gradrepair.static import best_fix, fix_found
 from gradrepair.static.batch import Batch
@@ -50,7 +50,7 @@ def run(request: Request) -> int:
     found = scopes(request, directory)
     for scope in found:
         _check(scope, request, directory, outcome)
-    outcome.items = _findings.in_order(outcome.items)
+    outcome.items = findings.in_order(outcome.items)
     if request.diff:
         for workspace in outcome.edited:
             emit(patch_text(workspace, directory))
@@ -72,13 +72,13 @@ def _check(scope: Scope, request: Request, directory: Path, outcome: _Outcome) -
     if request.fix or request.diff:
         workspace, made = fix_found(batch.findings, workspace, unsafe=request.unsafe, may_edit=scope.may_edit)
         for finding, fix in made:
-            outcome.fixes.append(f"{_findings.relative(finding.site.path, directory)}: {fix.candidate.summary}")
+            outcome.fixes.append(f"{findings.relative(finding.site.path, directory)}: {fix.candidate.summary}")
         outcome.edited += [workspace] if made else []
     shows_fixes = request.report_format in (CheckFormat.FULL, CheckFormat.JSON)
     for finding in batch.findings(workspace):
         best = best_fix(finding, workspace, unsafe=True, may_edit=scope.may_edit) if shows_fixes else None
-        outcome.items.append(_findings.finding_item(finding, best, workspace, directory))
-    outcome.items += [_findings.unchecked_item(each, workspace, directory) for each in batch.unchecked]
+        outcome.items.append(findings.finding_item(finding, best, workspace, directory))
+    outcome.items += [findings.unchecked_item(each, workspace, directory) for each in batch.unchecked]
     outcome.files += len(scope.files)
 
 
@@ -86,17 +86,17 @@ def _print_findings(outcome: _Outcome, request: Request) -> None:
     aside, items = request.prints_code, outcome.items
     if request.report_format is CheckFormat.FULL:
         if items:
-            (tell if aside else show)(_findings_text.full(items))
+            (tell if aside else show)(findings_text.full(items))
         return
     match request.report_format:
         case CheckFormat.JSON:
-            text = _findings_json.findings_json(items, files=outcome.files, fixed=len(outcome.fixes))
+            text = findings_json.findings_json(items, files=outcome.files, fixed=len(outcome.fixes))
         case CheckFormat.SARIF:
-            text = _findings_json.sarif(items)
+            text = findings_json.sarif(items)
         case CheckFormat.GITHUB:
-            text = _findings_text.github(items)
+            text = findings_text.github(items)
         case _:
-            text = _findings_text.concise(items)
+            text = findings_text.concise(items)
     stream = sys.stderr if aside else sys.stdout
     stream.write(text)
     stream.flush()

@@ -11,10 +11,10 @@ from gradrepair.cli._console import emit, show, tell
 from gradrepair.cli._options import ReportFormat
 from gradrepair.cli._patch_file import save_patch
 from gradrepair.repair.result import Result
-from gradrepair.report._json import result_json
-from gradrepair.report._terminal import apply_report, coloured_diff
-from gradrepair.report._text import one_line
-from gradrepair.report._wording import shown_path
+from gradrepair.report.result_json import result_json
+from gradrepair.report.terminal import apply_report, coloured_diff
+from gradrepair.report.text import one_line
+from gradrepair.report.wording import shown_path
 from gradrepair.source import display_diff, patch_base, patch_text, write
 
 _UNPROVEN = b"# UNPROVEN: gradrepair could not show that this patch is right.\n"

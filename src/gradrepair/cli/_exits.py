@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 
 from gradrepair.model import GradrepairError
-from gradrepair.report._text import notes_on, one_line, plain, screen
+from gradrepair.report.text import notes_on, one_line, plain, screen
 
 _COULD_NOT_RUN = 2
 _BY_SIGNAL = 128  # shells add the signal's number to this

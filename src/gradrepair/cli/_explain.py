@@ -36,8 +36,8 @@ def explain(
             from gradrepair import repair
             from gradrepair.cli._console import emit, show
             from gradrepair.cli._progress import progress
-            from gradrepair.report._json import result_json
-            from gradrepair.report._terminal import explain_report
+            from gradrepair.report.result_json import result_json
+            from gradrepair.report.terminal import explain_report
 
             with progress(verbose) as listener:
                 result = repair.explain(job.target, job.options, listener=listener, launcher=launcher)

@@ -37,7 +37,7 @@ def failures_as(report_format: ReportFormat, command: str) -> Iterator[None]:
     except Exception as error:
         if report_format is ReportFormat.JSON:
             from gradrepair.cli._console import emit
-            from gradrepair.report._json import error_json
+            from gradrepair.report.result_json import error_json
 
             emit(error_json(command, as_user_error(error)).encode())
         raise

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from gradrepair.cli._console import PlainConsole
 from gradrepair.repair.result import Listener
-from gradrepair.report._text import one_line, screen
+from gradrepair.report.text import one_line, screen
 
 _SPINNER_WIDTH = 3
 

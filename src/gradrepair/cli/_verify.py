@@ -57,8 +57,8 @@ def verify(
             from gradrepair import repair
             from gradrepair.cli._console import emit, show
             from gradrepair.cli._progress import progress
-            from gradrepair.report._json import result_json
-            from gradrepair.report._terminal import verify_report
+            from gradrepair.report.result_json import result_json
+            from gradrepair.report.terminal import verify_report
 
             patched = _patched(job.target.root, change)
             with progress(verbose) as listener:

@@ -23,7 +23,7 @@ from gradrepair.lsp._progress import Progress
 from gradrepair.lsp._snapshot import Snapshot, Subject
 from gradrepair.model import GradrepairError, Target
 from gradrepair.repair import Result, repair
-from gradrepair.report._text import screen
+from gradrepair.report.text import screen
 from gradrepair.source import Workspace
 
 _Outcome = Literal["repaired", "no-fault", "unrepaired", "dropped", "cancelled", "failed"]

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from gradrepair.model import GradrepairError
 from gradrepair.repair import Result
-from gradrepair.report._terminal import apply_report
-from gradrepair.report._text import counted, notes_on, one_line, screen
-from gradrepair.report._wording import headline, labelled_sites, place, proof
+from gradrepair.report.terminal import apply_report
+from gradrepair.report.text import counted, notes_on, one_line, screen
+from gradrepair.report.wording import headline, labelled_sites, place, proof
 from gradrepair.source import display_diff
 from gradrepair.static import Finding
 

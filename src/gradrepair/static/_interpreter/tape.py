@@ -171,7 +171,9 @@ class Tape:
         if last and last.kind is EventKind.UPDATE and last.place == write.place:
             last.leaves.append(leaf)  # a loop over parameters is one update
         else:
-            self.steps.append(Step(EventKind.UPDATE, write.place, write.time, [leaf], uses_gradients=self.gradient_read))
+            self.steps.append(
+                Step(EventKind.UPDATE, write.place, write.time, [leaf], uses_gradients=self.gradient_read)
+            )
 
 
 def _bump(storage: Storage, write: Write) -> None:

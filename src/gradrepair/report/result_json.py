@@ -7,8 +7,8 @@ from pathlib import Path
 
 from gradrepair.model import Candidate, Fault, GradrepairError, Repair, Site, Verdict
 from gradrepair.repair.result import Result
-from gradrepair.report import _wording
-from gradrepair.report._text import notes_on, screen
+from gradrepair.report import wording
+from gradrepair.report.text import notes_on, screen
 from gradrepair.source import Workspace
 
 VERSION = 1  # raised when a field changes its meaning or goes away
@@ -37,8 +37,8 @@ def result_json(
             ],
             "patch": patch.decode("utf-8", "surrogateescape") or None,
             "patch_base": str(patch_base) if patch else None,
-            "written": [_wording.shown_path(path, original.root) for path in written],
-            "notes": _wording.notes(result),
+            "written": [wording.shown_path(path, original.root) for path in written],
+            "notes": wording.notes(result),
         },
     )
 
@@ -66,7 +66,7 @@ def _repair(repair: Repair, original: Workspace) -> _Object:
 def _fault(fault: Fault, original: Workspace) -> _Object:
     return {
         "kind": fault.kind,
-        "message": _wording.headline(fault, original),
+        "message": wording.headline(fault, original),
         "save": fault.save and _site(fault.save, original),
         "write": fault.write and _site(fault.write, original),
         "backward": fault.backward and _site(fault.backward, original),
@@ -104,7 +104,7 @@ def _verdict(verdict: Verdict, edited: Workspace) -> _Object:
 
 def _site(site: Site, workspace: Workspace) -> _Object:
     return {
-        "path": _wording.shown_path(site.path, workspace.root),
+        "path": wording.shown_path(site.path, workspace.root),
         "cell": site.cell,
         "line": site.line,
         "column": site.column if site.has_columns else None,
@@ -112,7 +112,7 @@ def _site(site: Site, workspace: Workspace) -> _Object:
         "end_column": site.end_column if site.has_columns else None,
         "function": site.function or None,
         "package": site.package,
-        "source": _wording.source_text(site, workspace),
+        "source": wording.source_text(site, workspace),
     }
 
 

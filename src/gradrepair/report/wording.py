@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gradrepair.model import Edit, Fault, FaultKind, GradrepairError, InvalidSyntax, Reading, Site, SourceError, Verdict
 from gradrepair.repair.result import Result
-from gradrepair.report._text import counted, one_line
+from gradrepair.report.text import counted, one_line
 from gradrepair.source import Workspace
 
 _WIDEST_CODE = 72

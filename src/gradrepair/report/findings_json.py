@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 from gradrepair import __version__
-from gradrepair.report._findings import RULES, Item, Location
-from gradrepair.report._text import one_line
+from gradrepair.report.findings import RULES, Item, Location
+from gradrepair.report.text import one_line
 
 VERSION = 1  # raised when a field changes its meaning or goes away
 

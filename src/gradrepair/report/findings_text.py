@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from gradrepair.report._findings import Item, Location
-from gradrepair.report._text import one_line
+from gradrepair.report.findings import Item, Location
+from gradrepair.report.text import one_line
 
 if TYPE_CHECKING:
     from rich.text import Text

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from gradrepair.model import Attempt, Fault, Repair, Site, Verdict
 from gradrepair.repair.result import Result
-from gradrepair.report import _wording
-from gradrepair.report._text import counted, one_line, plain
+from gradrepair.report import wording
+from gradrepair.report.text import counted, one_line, plain
 from gradrepair.source import Workspace
 
 _BAD = "bold red"
@@ -70,23 +70,23 @@ def coloured_diff(diff: str) -> Text:
 
 def _faults(result: Result) -> Iterator[_Block]:
     for index, repair in enumerate(result.repairs):
-        yield _fault(repair.fault, _wording.flag_site(result, index), result.workspace.unedited())
+        yield _fault(repair.fault, wording.flag_site(result, index), result.workspace.unedited())
 
 
 def _fault(fault: Fault, flag: Site | None, original: Workspace) -> _Block:
     severity, style = ("warning", _DOUBTFUL) if fault.deliberate else ("error", _BAD)
-    sites = [*([(flag, "made in-place here")] if flag else []), *_wording.labelled_sites(fault)]
+    sites = [*([(flag, "made in-place here")] if flag else []), *wording.labelled_sites(fault)]
     rows = [
         (
-            _wording.place(site, original.root),
-            _wording.source_text(site, original),
+            wording.place(site, original.root),
+            wording.source_text(site, original),
             one_line(f"{label} (in {site.package})" if site.package else label),
         )
         for site, label in sites
     ]
-    block = [_heading(f"{severity}[{fault.kind}]", style, _wording.headline(fault, original)), *_table(rows)]
+    block = [_heading(f"{severity}[{fault.kind}]", style, wording.headline(fault, original)), *_table(rows)]
     if fault.silent:
-        size = "wrong" if fault.gradient_error is None else f"off by {_wording.percent(fault.gradient_error)}"
+        size = "wrong" if fault.gradient_error is None else f"off by {wording.percent(fault.gradient_error)}"
         block.append(_detail(f"PyTorch raises no error here, and trains on gradients that are {size}", "silent"))
     if fault.advice:
         block.append(_detail(fault.advice, "help"))
@@ -140,25 +140,25 @@ def _proof(result: Result) -> Iterator[Text]:
     if not verdict.proven:
         yield Text.assemble("  ", ("unproven", _DOUBTFUL), ": ", one_line(verdict.reason))
         return
-    yield _detail(_wording.proof(verdict))
+    yield _detail(wording.proof(verdict))
     yield _detail("the run went to the program's end" if verdict.finished else "the run was stopped there")
     yield from _readings(verdict, "reading")
     for site in verdict.untaken:
-        place, code = _wording.place(site, result.workspace.root), _wording.source_text(site, result.workspace)
+        place, code = wording.place(site, result.workspace.root), wording.source_text(site, result.workspace)
         yield _detail(f"no run reached the edit at {place}: {code}", "untested")
     for other in result.alternatives:
         edits = "; ".join(candidate.summary for candidate in other.candidates)
-        distance = f"its gradients differ by {_wording.percent(other.distance)}"
+        distance = f"its gradients differ by {wording.percent(other.distance)}"
         yield _detail(f"{edits} ({distance}; pick it with --reading {other.reading})", "also proven")
 
 
 def _readings(verdict: Verdict, label: str) -> Iterator[Text]:
     for reading in verdict.readings:
-        yield _detail(f"{reading}, {_wording.READINGS[reading]}", label)
+        yield _detail(f"{reading}, {wording.READINGS[reading]}", label)
 
 
 def _notes(result: Result) -> _Block:
-    return [Text.assemble(("note", "bold"), ": ", one_line(note)) for note in _wording.notes(result)]
+    return [Text.assemble(("note", "bold"), ": ", one_line(note)) for note in wording.notes(result)]
 
 
 def _heading(label: str, style: str, message: str) -> Text:
