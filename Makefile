@@ -10,14 +10,14 @@ ARGS ?=
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest
-SUITE = $(PYTEST) -n $(JOBS) --dist worksteal $(addprefix --ignore=tests/,install platforms trackers)
+SUITE = $(PYTEST) -n $(JOBS) --dist worksteal $(addprefix --ignore=tests/,install platforms)
 
 # A loader with workers, a notebook, a shell script, checkpoints and logs, several ranks, and edits to an imported module.
 LANDLOCK_SAMPLE := unseeded_endless_loader cubic_loss_notebook package_behind_shell_script \
 	keeps_checkpoints_and_logs ddp_padding_on_the_last_rank dehaze_step_between_backwards
 
 .PHONY: setup demo test test-slow test-platforms test-gpu test-install gpu-kit rehearse-gpu-kit lint extension
-.PHONY: judge judge-landlock bench mutants break-proof
+.PHONY: test-trackers judge judge-landlock bench mutants break-proof
 
 # Runs write no bytecode, so each would otherwise compile the probe anew.
 setup: .venv/.development
@@ -44,6 +44,16 @@ test: setup
 
 test-slow: setup
 	$(SUITE) -m slow $(ARGS)
+
+.venv/trackers/.ready: tests/run/trackers.txt | setup
+	$(BIN)/python -m venv --clear .venv/trackers
+	.venv/trackers/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+# In a network of its own, so that a tracker that was left on can reach nobody.
+test-trackers: .venv/trackers/.ready
+	GRADREPAIR_TEST_TRACKERS=$(CURDIR)/.venv/trackers/bin/python unshare --map-root-user --net \
+		sh -c 'ip link set lo up && exec "$$@"' - $(PYTEST) tests/run/test_trackers.py $(ARGS)
 
 test-platforms: $(PLATFORMS:%=test-on-%)
 

@@ -39,6 +39,9 @@ class Outside:
                 self._datagrams.append(self._udp.recv(2**16))
         return b"\n".join([*(content for _, content in self._streams), *self._datagrams]).decode("latin-1")
 
+    def has_clients(self):
+        return bool(self._streams)
+
     def close(self):
         for listener in self._listeners:
             listener.shutdown(socket.SHUT_RDWR)

@@ -323,13 +323,6 @@ def test_an_overlay_needs_no_privilege(programs, sandbox):
     assert programs.snapshot() == before
 
 
-def test_trackers_are_off(programs, monkeypatch):
-    monkeypatch.setenv("WANDB_MODE", "online")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "a server")
-    source = "import os; print(os.environ['WANDB_MODE'], os.environ['MLFLOW_TRACKING_URI'])"
-    assert programs.output(source) == "disabled mlruns\n"
-
-
 def test_plots_do_not_block(programs):
     assert programs.output("""
         import matplotlib

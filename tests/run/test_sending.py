@@ -147,6 +147,17 @@ def test_only_downloads_get_out_after_a_backward(programs, outside, certificate,
     assert arrived(outside) - {"login"} == set(ways)
 
 
+def test_a_new_interpreter_is_guarded_whichever_module_it_imports_first(programs, outside, certificate):
+    child = (
+        f"import ssl, socket; trust = ssl.create_default_context(cafile={str(certificate)!r}); "
+        f"tls = trust.wrap_socket(socket.socket(), server_hostname='127.0.0.1'); "
+        f"tls.connect(('127.0.0.1', {outside.tls_port})); tls.write(b'_secret_')"
+    )
+    outcome = programs.run(f"{BACKWARD}\nimport subprocess, sys\nsubprocess.run([sys.executable, '-c', {child!r}])")
+    assert outcome.notes[-1].startswith(f"train.py:3 would send data to 127.0.0.1:{outside.tls_port}.")
+    assert arrived(outside) == set()
+
+
 def test_the_line_that_started_a_sender_is_named(programs, outside, sandbox):
     source = f"""\
         import subprocess

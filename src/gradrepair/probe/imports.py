@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 _waiting: dict[str, list[Callable[[Any], None]]] = {}
+_executing: dict[str, ModuleType] = {}
 on_failure: Callable[[], None] | None = None  # while a callback's exception is handled; the import would show it
 
 
@@ -23,7 +24,8 @@ def when_imported(name: str, callback: Callable[[Any], None]) -> None:
 def announce() -> None:
     """Run the callbacks of modules that entered `sys.modules` without being executed."""
     for name in [name for name in _waiting if name in sys.modules]:
-        _call_back(name)
+        if sys.modules[name] is not _executing.get(name):  # half made, and called back when it is whole
+            _call_back(name)
 
 
 def _call_back(name: str) -> None:
@@ -68,5 +70,9 @@ class _Loader:
 
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
-        self._loader.exec_module(module)
+        _executing[self._spec.name] = module
+        try:
+            self._loader.exec_module(module)
+        finally:
+            _executing.pop(self._spec.name, None)
         _call_back(self._spec.name)

@@ -9,12 +9,17 @@ its own processes, and nothing else. Two guards share that gate:
 
 from __future__ import annotations
 
+import functools
 import os
+from typing import TYPE_CHECKING
 
 from ..imports import when_imported
 from ..run import Run
 from . import _places, trackers
 from ._gate import Gate
+
+if TYPE_CHECKING:
+    from ._python import Guard
 
 _gate: Gate | None = None  # of this process's run, unless the user allows it to send
 
@@ -33,13 +38,16 @@ def install(run: Run) -> None:
         return
     gate = _gate = Gate(run)
 
-    def guard_sockets(socket: object) -> None:
-        from . import _python
+    @functools.cache
+    def guard() -> Guard:
+        from ._python import Guard  # not sooner, since most processes never import `socket`
 
-        _python.install(run, gate)
+        return Guard(run, gate)
 
     _places.tell_children(run)
-    when_imported("socket", guard_sockets)
+    when_imported("socket", lambda socket: guard().cover_sockets())
+    when_imported("ssl", lambda ssl: guard().cover_tls(ssl))
+    when_imported("multiprocessing.connection", lambda connection: guard().cover_connections(connection))
 
 
 def begin_backward() -> None:

@@ -13,31 +13,12 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..imports import when_imported
 from ..run import Run
 from . import _downloads, _peers, _places
 from ._gate import Gate, Peer, Refusal
 
 JUDGED = os.O_APPEND  # means nothing to a socket, so it can tell the warden that Python has this call in hand
 _HELLO = 43  # bytes that open a TLS connection, up to the end of its random number
-
-
-def install(run: Run, gate: Gate) -> None:
-    guard = _Guard(run, gate)
-    for name in ("connect", "connect_ex"):
-        _wrap(socket.socket, name, guard.connect)
-    _wrap(socket.socket, "bind", guard.bind)
-    _wrap(socket.socket, "send", guard.send)
-    _wrap(socket.socket, "sendall", guard.sendall)
-    _wrap(socket.socket, "sendto", guard.sendto)
-    _wrap(socket.socket, "sendmsg", guard.sendmsg)
-    _wrap(socket.socket, "sendfile", guard.sendfile)
-    when_imported("ssl", guard.cover_tls)
-    os.write = _Write(guard)
-    # It keeps `os.write` as a default argument, and may have been imported first.
-    when_imported(
-        "multiprocessing.connection", lambda module: setattr(module.Connection._send, "__defaults__", (os.write,))
-    )
 
 
 def _wrap(owner: type, name: str, around: Callable[..., Any]) -> None:
@@ -48,7 +29,7 @@ def _wrap(owner: type, name: str, around: Callable[..., Any]) -> None:
 class _Write:
     """`os.write`, for a socket's descriptor. A function would turn into a method where a class keeps it."""
 
-    def __init__(self, guard: _Guard) -> None:
+    def __init__(self, guard: Guard) -> None:
         self._guard = guard
 
     def __call__(self, descriptor: int, data: Any, /) -> int:
@@ -56,7 +37,7 @@ class _Write:
         return posix.write(descriptor, data)
 
 
-class _Guard:
+class Guard:
     def __init__(self, run: Run, gate: Gate) -> None:
         self._run, self._gate = run, gate
         self._known: dict[Peer, bool] = {}  # whether each is outside
@@ -66,6 +47,42 @@ class _Guard:
         self._hellos: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
         self._sessions: weakref.WeakKeyDictionary[Any, Peer] = weakref.WeakKeyDictionary()
         self._encrypted: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+    def cover_sockets(self) -> None:
+        for name in ("bind", "connect", "send", "sendall", "sendto", "sendmsg", "sendfile"):
+            _wrap(socket.socket, name, getattr(self, name))
+        _wrap(socket.socket, "connect_ex", self.connect)
+        os.write = _Write(self)
+
+    def cover_connections(self, connection: Any) -> None:
+        """`multiprocessing` keeps `os.write` as a default argument, and a warm server has imported it first."""
+        connection.Connection._send.__defaults__ = (os.write,)
+
+    def cover_tls(self, ssl: Any) -> None:
+        def wrap_bio(original: Any, context: Any, incoming: Any, outgoing: Any, *args: Any, **kwargs: Any) -> Any:
+            session = original(context, incoming, outgoing, *args, **kwargs)
+            self._buffers[session] = outgoing
+            return session
+
+        def do_handshake(original: Any, session: Any) -> None:
+            try:
+                original(session)
+            finally:
+                outgoing = self._buffers.pop(session, None)
+                if outgoing is not None and outgoing.pending:
+                    outgoing.write(hello := outgoing.read())
+                    self._hellos[hello[:_HELLO]] = session
+
+        def write(original: Any, session: Any, data: Any) -> Any:
+            if session in self._sessions:
+                self._insist(self._sessions[session], data)
+            return original(session, data)
+
+        _wrap(ssl.SSLContext, "wrap_bio", wrap_bio)
+        _wrap(ssl.SSLObject, "do_handshake", do_handshake)
+        _wrap(ssl.SSLObject, "write", write)
+        _wrap(ssl.SSLSocket, "send", self.send)
+        _wrap(ssl.SSLSocket, "write", self.send)
 
     def bind(self, original: Any, sock: socket.socket, address: Any) -> None:
         original(sock, address)
@@ -110,32 +127,6 @@ class _Guard:
             status, peer = self._connected[descriptor]
             if os.path.samestat(status, posix.fstat(descriptor)) and self._is_outside(peer):
                 self._insist(peer, data)
-
-    def cover_tls(self, ssl: Any) -> None:
-        def wrap_bio(original: Any, context: Any, incoming: Any, outgoing: Any, *args: Any, **kwargs: Any) -> Any:
-            session = original(context, incoming, outgoing, *args, **kwargs)
-            self._buffers[session] = outgoing
-            return session
-
-        def do_handshake(original: Any, session: Any) -> None:
-            try:
-                original(session)
-            finally:
-                outgoing = self._buffers.pop(session, None)
-                if outgoing is not None and outgoing.pending:
-                    outgoing.write(hello := outgoing.read())
-                    self._hellos[hello[:_HELLO]] = session
-
-        def write(original: Any, session: Any, data: Any) -> Any:
-            if session in self._sessions:
-                self._insist(self._sessions[session], data)
-            return original(session, data)
-
-        _wrap(ssl.SSLContext, "wrap_bio", wrap_bio)
-        _wrap(ssl.SSLObject, "do_handshake", do_handshake)
-        _wrap(ssl.SSLObject, "write", write)
-        _wrap(ssl.SSLSocket, "send", self.send)
-        _wrap(ssl.SSLSocket, "write", self.send)
 
     def _passes(self, sock: socket.socket, data: Any, address: Any = None) -> bool:
         """False for a refused datagram, which is lost as any may be. A refusal on a connection raises."""

@@ -16,6 +16,7 @@ _HUB_WRITES = (
     *("create_", "upload_", "preupload_", "delete_", "update_", "move_", "copy_", "duplicate_", "merge_", "batch_"),
     *("super_squash_", "permanently_"),
 )
+_COMMIT = "0" * 40
 
 
 @functools.cache
@@ -25,6 +26,7 @@ def install() -> None:
     for name, turn_off in {**switches, "neptune": _neptune, "swanlab": _swanlab}.items():
         when_imported(name, functools.partial(_if_released, turn_off))
     when_imported("huggingface_hub.hf_api", _hub)
+    when_imported("huggingface_hub.repocard", lambda cards: _skip(cards.RepoCard, "validate"))  # which posts the card
 
 
 def _if_released(turn_off: Callable[[Any], None], module: Any) -> None:
@@ -102,8 +104,8 @@ def _hub(hf_api: Any) -> None:
                 result = hf_api.RepoUrl(url, endpoint=api.endpoint)
                 _expect_no_card(result.repo_id)
             elif name in ("create_commit", "upload_file", "upload_folder"):
-                fields = {"commit_message": "", "commit_description": "", "oid": "0" * 40}
-                result = hf_api.CommitInfo(commit_url=f"https://huggingface.co/user/trial/commit/{'0' * 40}", **fields)
+                url = f"{hf_api.api.endpoint}/user/trial/commit/{_COMMIT}"
+                result = hf_api.CommitInfo(commit_url=url, commit_message="", commit_description="", oid=_COMMIT)
             return api.run_as_future(lambda: result) if kwargs.get("run_as_future") else result
 
         return pretend
@@ -112,7 +114,6 @@ def _hub(hf_api: Any) -> None:
         setattr(hf_api.HfApi, name, pretending(name))
         if isinstance(getattr(hf_api, name, None), MethodType):  # the module's function is a method of one instance
             setattr(hf_api, name, getattr(hf_api.api, name))
-    when_imported("huggingface_hub.repocard", lambda cards: _skip(cards.RepoCard, "validate"))
 
 
 def _expect_no_card(repository: str) -> None:
