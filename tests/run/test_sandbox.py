@@ -203,6 +203,7 @@ def test_other_programs_and_c_code_share_the_view(unchanged, sandbox):
             'cat runs/a/new.pt runs/last.pt; echo; echo $(ls runs/a) $(find runs -type f | wc -l)'
             '&& mkdir -p out/deep && cp -r runs out/deep && mv out/deep/runs out/kept && ln -s kept out/link'
             '&& rm -r runs ../outside && echo shell >> log.txt && chmod 600 log.txt && touch -d @1 log.txt'
+            '&& mkdir -p out/deep/er && (cd out/deep && cp /bin/echo tool && ./tool built && cd ../.. && ls train.py)'
             '&& truncate -s 1 train.py && ln log.txt out/same.txt'
         ))
         ctypes.CDLL(None).mkdir(b"from_c", 0o777)
@@ -211,6 +212,7 @@ def test_other_programs_and_c_code_share_the_view(unchanged, sandbox):
     """) == [
         "from Pythonlast",
         "best.pt new.pt 3",
+        *("built", "train.py"),
         "['from_c', 'log.txt', 'out', 'train.py'] ['best.pt', 'new.pt'] ['old', 'shell']",
         "0o100600 1.0 1",
     ]

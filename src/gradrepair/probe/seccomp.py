@@ -24,7 +24,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "truncate": (76, 45), "open": (2, None), "creat": (85, None), "stat": (4, None), "lstat": (6, None),
     "access": (21, None), "readlink": (89, None), "mkdir": (83, None), "rmdir": (84, None), "unlink": (87, None),
     "rename": (82, None), "symlink": (88, None), "link": (86, None), "chmod": (90, None), "chown": (92, None),
-    "lchown": (94, None), "renameat2": (316, 276),
+    "lchown": (94, None), "renameat2": (316, 276), "chdir": (80, 49), "execve": (59, 221), "ptrace": (101, 117),
 }
 # fmt: on
 _SIDE_DOORS = ("io_uring_setup", "openat2", "fchmodat2")  # reported as missing, so libraries take the older calls
@@ -36,6 +36,9 @@ _ALLOW, _HOLD, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 _SET_FILTER, _PR_SET_NO_NEW_PRIVS = 1, 38
 _KEEP_SPECULATION, _NEW_LISTENER, _IGNORE_SIGNALS = 1 << 2, 1 << 3, 1 << 5
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
+_SEIZE, _INTERRUPT, _GET_REGISTERS, _SET_REGISTERS, _DETACH = 0x4206, 0x4207, 0x4204, 0x4205, 17  # PTRACE_*
+_REGISTERS = {"x86_64": (14, 19), "aarch64": (0, 31)}  # the places of a call's first argument and of the stack pointer
+_RED_ZONE, _ANY_THREAD, _RESTART = 128, 0x40000000, 513
 _CARRY_ON = _WAKE_ON_THIS_CORE = 1
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -66,6 +69,25 @@ class Call(NamedTuple):
             return int(fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, request))
         finally:
             os.close(descriptor)
+
+    def restart_with(self, text: bytes) -> None:
+        """Have the call made again with this string as its first argument, for one that only the caller can make."""
+        system_call("ptrace", _SEIZE, self.pid, 0, 0)
+        pending_signal = 0
+        try:
+            system_call("ptrace", _INTERRUPT, self.pid, 0, 0)
+            _reply(self.listener, self.ticket, 0, -_RESTART, 0)
+            status = os.waitpid(self.pid, _ANY_THREAD)[1]
+            pending_signal = 0 if status >> 16 else os.WSTOPSIG(status)
+            registers = (ctypes.c_uint64 * 64)()
+            extent = (ctypes.c_size_t * 2)(ctypes.addressof(registers), ctypes.sizeof(registers))
+            system_call("ptrace", _GET_REGISTERS, self.pid, 1, extent)
+            argument, stack = _REGISTERS[platform.machine()]
+            registers[argument] = registers[stack] - _RED_ZONE - len(text) - 1
+            self.write(registers[argument], text + b"\0")
+            system_call("ptrace", _SET_REGISTERS, self.pid, 1, extent)
+        finally:
+            system_call("ptrace", _DETACH, self.pid, 0, pending_signal)
 
 
 Answer = Callable[[Call], Optional[int]]
@@ -142,4 +164,9 @@ class Listener:
                 reply = (0, -(error.errno or errno.EIO), 0)
             except (ValueError, OverflowError, struct.error):  # a bad pointer or length
                 reply = (0, -errno.EINVAL, 0)
-            fcntl.ioctl(self._descriptor, _SEND, struct.pack("=QqiI", ticket, *reply))
+            _reply(self._descriptor, ticket, *reply)
+
+
+def _reply(listener: int, ticket: int, result: int, error: int, flags: int) -> None:
+    with contextlib.suppress(OSError):  # the call has its answer, or was interrupted
+        fcntl.ioctl(listener, _SEND, struct.pack("=QqiI", ticket, result, error, flags))

@@ -52,7 +52,7 @@ _CURRENT = {  # and when each need not be held
     "newfstatat": (_FROM_THE_LAYER, (3, seccomp.HAS, _EMPTY_PATH)),
     "statx": (_FROM_THE_LAYER, (2, seccomp.HAS, _EMPTY_PATH)),
     **dict.fromkeys(("mkdirat", "unlinkat", "renameat2", "symlinkat", "linkat"), ()),
-    **dict.fromkeys(("fchmodat", "fchownat", "utimensat", "truncate"), ()),
+    **dict.fromkeys(("fchmodat", "fchownat", "utimensat", "truncate", "chdir", "execve"), ()),
 }
 
 
@@ -151,6 +151,17 @@ class _Calls:
 
     def truncate(self, call: Call, pointer: int, length: int, *_: int) -> None:
         posix.truncate(self._copy(call, _HERE, pointer), length)
+
+    def chdir(self, call: Call, pointer: int, *_: int) -> None:
+        meant, literal = self._path(call, _HERE, pointer)
+        place, current = self._layer.existing(meant)
+        is_unchanged = place.path == (place.real if stat.S_ISDIR(posix.stat(current).st_mode) else current)
+        actual = place.path if is_unchanged else self._layer.writable(meant)
+        if os.path.realpath(literal) == actual and os.path.exists(literal):
+            raise _AsItIs
+        call.restart_with(os.fsencode(actual))
+
+    execve = chdir
 
     def _path(self, call: Call, at: int, pointer: int) -> tuple[str, str]:
         """The absolute path that the caller means, and the one that the kernel would take."""

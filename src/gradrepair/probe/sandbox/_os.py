@@ -129,14 +129,10 @@ class Functions:
             copy_whole(source, target)
 
     def chdir(self, path: Any) -> None:
-        posix.chdir(self.real_folder(path))
-
-    def real_folder(self, path: Any) -> str:
-        """A folder that the kernel can take as the current one, in place of this."""
         place, current = self._layer.existing(self._path(path))
         if not stat.S_ISDIR(posix.stat(current, dir_fd=DIRECT).st_mode):
             raise error(errno.ENOTDIR, place.path)
-        return place.path if place.real == place.path else self._layer.writable(place.path)
+        posix.chdir(place.path if place.real == place.path else self._layer.writable(place.path))
 
     def getcwd(self) -> str:
         return self._layer.current_folder()

@@ -76,7 +76,6 @@ def install(run: Run, *, native_is_covered: bool) -> None:
     rebind(early, replacements)
     for module, attribute, position, keyword, use in () if native_is_covered else _NATIVE:
         when_imported(module, functools.partial(_redirect_native, layer, attribute, position, keyword, use))
-    when_imported("subprocess", functools.partial(_start_in_the_layer, layer, functions))
     _import_written_modules(layer)
     if run.sandbox == "python":
         sys.addaudithook(functools.partial(_refuse_real_writes, layer))
@@ -123,27 +122,6 @@ def _redirect_native(layer: Layer, attribute: str, position: int, keyword: str, 
         return function(*(actual(arg) if index == position else arg for index, arg in enumerate(args)), **kwargs)
 
     setattr(owner, name, redirected)
-
-
-def _start_in_the_layer(layer: Layer, functions: Functions, subprocess: Any) -> None:
-    """A child's folder and program may be ones that the run made, and no warden can redirect `chdir` or `exec`."""
-    start = subprocess.Popen.__init__
-
-    @functools.wraps(start)
-    def start_redirected(popen: Any, args: Any, *rest: Any, **options: Any) -> None:
-        folder = os.fsdecode(options.get("cwd") or "")
-        if folder:
-            options["cwd"] = functions.real_folder(folder)
-        if isinstance(args, (list, tuple)) and args and not (rest or options.get("shell") or options.get("executable")):
-            program = os.fsdecode(args[0])
-            place = layer.find(os.path.join(folder, program))
-            if os.sep in program and place.current != (place.real or place.path):
-                options["executable"] = place.current
-            elif os.sep in program and place.current and not os.path.isabs(program):
-                options["executable"] = os.path.abspath(os.path.join(folder, program))
-        start(popen, args, *rest, **options)
-
-    subprocess.Popen.__init__ = start_redirected
 
 
 def _import_written_modules(layer: Layer) -> None:
