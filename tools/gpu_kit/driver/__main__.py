@@ -5,9 +5,10 @@ import os
 import signal
 import sys
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from unittest.mock import patch
 
 from measure import WORKLOADS, measure
 
@@ -16,7 +17,7 @@ from report import Report
 KIT = Path(__file__).resolve().parents[1]
 TESTS_SHARE = 0.6  # of the time; the measurements get the rest
 WINDING_DOWN = 25  # seconds, for ending the processes that are cut off
-MOST_JOBS = 8  # each holds a CUDA context
+MOST_JOBS = 12  # each holds a CUDA context
 
 
 def parse_options() -> argparse.Namespace:
@@ -24,7 +25,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu rehearses without a GPU")
     parser.add_argument("--report", type=Path, default=Path("gpu-report.md"), help="default: %(default)s")
     parser.add_argument("--minutes", type=float, default=8, help="the time allowed for everything (default: 8)")
-    jobs = min(MOST_JOBS, max(1, len(os.sched_getaffinity(0)) // 2))
+    jobs = min(MOST_JOBS, max(1, len(os.sched_getaffinity(0)) * 3 // 4))
     parser.add_argument("--jobs", type=int, default=jobs, help="tests that run at once (default here: %(default)s)")
     parser.add_argument("-k", default="", metavar="WORDS", help="only the tests that match, as in pytest")
     return parser.parse_args()
@@ -74,12 +75,13 @@ def notes_on_an_empty_run() -> tuple[str, ...]:
 def run_tests(report: Report, options: argparse.Namespace) -> None:
     import pytest
 
-    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # whatever else the machine has
-    os.environ["OMP_NUM_THREADS"] = "1"
     arguments = ["-c", KIT / "pytest.ini", KIT / "tests" / "platforms" / "test_gpu.py", KIT / "tests" / "accelerator"]
     arguments += ["-m", "gpu", "-k", options.k, f"--device={options.device}", "--quiet", "--tb=short", "--no-summary"]
     arguments += ["-p", "xdist.plugin", f"--numprocesses={options.jobs}", "--maxschedchunk=1"]
-    status = pytest.main(list(map(str, arguments)), plugins=[report])
+    with patch.dict(os.environ, OMP_NUM_THREADS="1", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1"):
+        status = pytest.main([*map(str, arguments), "--continue-on-collection-errors"], plugins=[report])
+    if status == pytest.ExitCode.INTERRUPTED:
+        raise KeyboardInterrupt
     if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
         report.problems.append(f"pytest ended early: {pytest.ExitCode(status).name}")
 
@@ -88,15 +90,19 @@ def run_tests(report: Report, options: argparse.Namespace) -> None:
 def until(report: Report, seconds: float, work: str):
     """Interrupts its body, as Ctrl-C would, that many seconds after the kit's start."""
 
+    late = f"time ran out for the {work}"
+
     def interrupt(number: int, frame: object) -> None:
-        report.problems.append(f"time ran out for the {work}")
+        report.problems.append(late)
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGALRM, interrupt)
     signal.alarm(max(1, int(seconds - report.seconds())))
     try:
-        with suppress(KeyboardInterrupt):
-            yield
+        yield
+    except KeyboardInterrupt:
+        if late not in report.problems:
+            raise
     finally:
         signal.alarm(0)
 
@@ -109,6 +115,7 @@ def main() -> int:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     report = Report(options.report.resolve(), options.device, list(WORKLOADS))
     report.save()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         describe_machine(report, options.device)
         choose_sandbox(report)
@@ -120,6 +127,8 @@ def main() -> int:
                 report.add_measurement(workload, measure(workload, options.device))
     except SystemExit as refusal:
         report.problems.append(str(refusal))
+    except KeyboardInterrupt:
+        report.problems.append("the kit was interrupted")
     except Exception as error:
         report.problems.append(f"the kit itself failed: {error!r}")
         raise
