@@ -42,7 +42,7 @@ BREAKS = [
     ("losses_count", "verify/effects.py", "_loss_difference(reference, candidate, again):", "None:"),
     ("buffers_count", "verify/effects.py", "return _buffer_difference(reference, candidate, again)", "return None"),
     ("hook_calls", "verify/effects.py", "if same_work and", "if False and"),
-    ("nothing_is_updated", "verify/gradients.py", "if error > _ROUNDINGS * 2**-23", "if False"),
+    ("nothing_is_updated", "verify/gradients.py", "if not error <= _allowed_rounding(wanted.rounding)", "if False"),
     ("must_be_fresh", "verify/proof.py", "soundness.stale_use(run)", "None"),
     ("may_not_be_cut", "verify/gradients.py", "if not wanted.equals(found, steps)", "if False"),
     ("steps_before_the_fault", "verify/proof.py", "if verdict.proven and setup.frozen", "if False"),

@@ -43,10 +43,9 @@ def test_kernels_are_chosen_repeatably(programs):
         import os, torch
         torch.backends.cudnn.benchmark = True
         print(torch.backends.cudnn.benchmark, torch.utils.deterministic.fill_uninitialized_memory)
-        print(torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled())
         print(os.environ["NVIDIA_TF32_OVERRIDE"], "CUBLAS_WORKSPACE_CONFIG" in os.environ)
     """
-    assert programs.output(source).splitlines() == ["False False", "True True", "0 True"]
+    assert programs.output(source).splitlines() == ["False False", "0 True"]
 
 
 def test_compiled_code_runs_as_written(programs):

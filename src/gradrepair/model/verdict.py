@@ -21,6 +21,7 @@ class Verdict:
     step: int | None = None  # and at which of its updates, from 1
     finished: bool = False  # the program ran to its own end
     untaken: tuple[Site, ...] = ()  # edited statements that no run reached, as placed in the edited source
+    used_noise: bool = False  # a difference beyond rounding passed, as no larger than that between reference runs
 
     @property
     def proven(self) -> bool:

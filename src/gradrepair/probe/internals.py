@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -25,6 +25,9 @@ _REQUIRED = (
     "_C._autograd.CreationMeta",
     "_C._current_autograd_node",
     "_C._DisableTorchDispatch",
+    "_C._get_deterministic_algorithms",
+    "_C._get_deterministic_algorithms_warn_only",
+    "_C._set_deterministic_algorithms",
     "_C._nn",
     "UntypedStorage._new_with_weak_ptr",
     "_VF",
@@ -185,11 +188,37 @@ def local_shard(tensor: torch.Tensor) -> torch.Tensor:
     return getattr(tensor, "_local_tensor", tensor)
 
 
-def prefer_deterministic_algorithms() -> None:
-    """`torch.use_deterministic_algorithms` would also import the compiler, which takes seconds."""
-    _C._set_deterministic_algorithms(True, warn_only=True)
+def take_over_deterministic_setting(
+    write: Callable[..., None], read: Callable[[], tuple[bool, bool]]
+) -> Callable[..., None]:
+    """Send Python's every use of the setting to these functions. Returns the one that sets it for the kernels."""
+    set_for_kernels: Callable[..., None] = _C._set_deterministic_algorithms
+    _C._set_deterministic_algorithms = lambda mode, *, warn_only=False: write(mode, warn_only=warn_only)
+    _C._get_deterministic_algorithms = lambda: read()[0]
+    _C._get_deterministic_algorithms_warn_only = lambda: read()[1]
     if hasattr(_C, "_set_deterministic_fill_uninitialized_memory"):  # from 2.2
         _C._set_deterministic_fill_uninitialized_memory(False)
+    return set_for_kernels
+
+
+def padding_of(node: Any) -> tuple[int, ...]:
+    return tuple(width - 2**64 if width >= 2**63 else width for width in node._saved_padding)  # it comes unsigned
+
+
+def replace_nn_function(wrapper: Callable[..., Any]) -> None:
+    """Tensor subclasses are handed the function of this name, and compare it with `torch.nn.functional`'s."""
+    setattr(_C._nn, wrapper.__name__, wrapper)
+
+
+def default_generators(device_type: str) -> Sequence[torch.Generator]:
+    """By device index. None until the runtime has started, nor in a forked child, where any use of one is an error."""
+    module = getattr(torch, device_type, None) if device_type in ("cuda", "xpu", "mps") else None
+    if module is None or module._is_in_bad_fork():
+        return ()
+    if device_type == "mps":
+        return (module._get_default_mps_generator(),) if torch.backends.mps.is_available() else ()
+    generators: Sequence[torch.Generator] = module.default_generators
+    return generators
 
 
 def force_eager(dynamo: Any) -> None:

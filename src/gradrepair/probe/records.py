@@ -103,6 +103,15 @@ class Updates:
 
 
 @dataclass(frozen=True)
+class UnconsumedGradient:
+    """A gradient that no update followed."""
+
+    name: str  # of its leaf, if it has one
+    rounding: float  # of its dtype
+    sketch: list[float]
+
+
+@dataclass(frozen=True)
 class Trace:
     """What one process of one run did."""
 
@@ -119,7 +128,7 @@ class Trace:
 
     # What it trained, and its other effects.
     leaves: dict[str, Updates] = field(default_factory=dict)  # by a key that is the same in every run
-    unconsumed_gradients: tuple[tuple[str, list[float]], ...] = ()  # that no update followed, with their leaves' names
+    unconsumed_gradients: tuple[UnconsumedGradient, ...] = ()
     losses: Numbers = field(default_factory=lambda: array("d"))
     printed: str = ""
     buffers: tuple[tuple[str, list[float]], ...] = ()

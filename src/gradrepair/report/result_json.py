@@ -96,6 +96,7 @@ def _verdict(verdict: Verdict, edited: Workspace) -> _Object:
         "finished": verdict.finished,
         "gradients": verdict.gradients,
         "error": _number(verdict.error),
+        "used_noise": verdict.used_noise,
         "parameter": verdict.parameter,
         "step": verdict.step,
         "untaken": [_site(site, edited) for site in verdict.untaken],

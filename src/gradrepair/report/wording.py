@@ -96,9 +96,10 @@ def _obstacles(fault: Fault, workspace: Workspace) -> Iterator[str]:
 
 def proof(verdict: Verdict) -> str:
     where = f" on {verdict.device}" if verdict.device else ""
+    noise = ", within the noise between two runs" if verdict.used_noise else ""
     return (
         f"proven{where} over {counted(verdict.iterations, 'iteration')}: {counted(verdict.gradients, 'gradient')} "
-        f"equal to the reference (largest error {verdict.error:.2g})"
+        f"equal to the reference (largest error {verdict.error:.2g}{noise})"
     )
 
 

@@ -30,6 +30,7 @@ _FORCED = {
 _DEFAULTS = {
     "HF_HUB_DISABLE_XET": "1",  # so the Hub's downloads go through Python, where they can be told from uploads
     "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
+    "FLASH_ATTENTION_DETERMINISTIC": "1",  # read by Transformers, for the flash-attn package
     "GOMP_SPINCOUNT": "5000",  # on a busy machine, idle OpenMP threads otherwise spin for longer than small ops take
     "KMP_BLOCKTIME": "1",
     # Each step makes and drops copies of all that it saves. glibc would hand those pages back, and fault them in anew.

@@ -8,7 +8,7 @@ from gradrepair.model import Verdict
 from gradrepair.probe.records import Setup, Trace
 from gradrepair.source import Workspace
 from gradrepair.verify.effects import effect_difference
-from gradrepair.verify.gradients import Agreement, Difference, compare_loose, compare_updates, count_difference
+from gradrepair.verify.gradients import Agreement, Difference, compare_unconsumed, compare_updates, count_difference
 from gradrepair.verify.runs import Runs
 from gradrepair.verify.trace import Run
 
@@ -43,7 +43,7 @@ def compare(
     for index, (wanted, found) in enumerate(zip(reference.traces, candidate.traces, strict=True)):
         agreement = compare_updates(wanted, found, variant(index, jitter=True), before)
         if whole and (not wanted.leaves or runs.compares_unconsumed_gradients):
-            compare_loose(wanted, found, agreement)
+            compare_unconsumed(wanted, found, variant(index, jitter=True), agreement)
         if whole and (miscount := count_difference(wanted, found)):
             agreement.note(miscount)
         difference = agreement.difference
@@ -59,7 +59,10 @@ def compare(
             return replace(verdict, outcome="undecided", reason=reason)
         informative |= agreement.informative
         verdict = replace(
-            verdict, gradients=verdict.gradients + agreement.compared, error=max(verdict.error, agreement.largest)
+            verdict,
+            gradients=verdict.gradients + agreement.compared,
+            error=max(verdict.error, agreement.largest),
+            used_noise=verdict.used_noise or agreement.used_noise,
         )
     if not informative:
         return replace(verdict, outcome="undecided", reason="the reference has no finite gradient other than 0")

@@ -81,22 +81,44 @@ def compare_updates(
     return agreement
 
 
-def compare_loose(reference: Trace, candidate: Trace, agreement: Agreement) -> None:
-    """Where no update consumes them, the gradients themselves are the program's result."""
-    for name, wanted in reference.unconsumed_gradients:
-        errors = [
-            relative_error(wanted, found)
-            for other, found in candidate.unconsumed_gradients
-            if not name or other in (name, "")
-        ]
-        errors = errors or [relative_error(wanted, found) for _, found in candidate.unconsumed_gradients]
-        error = min(errors, default=1.0) if any(wanted) else 0.0
+def compare_unconsumed(
+    reference: Trace, candidate: Trace, noisy: Callable[[], Trace | None], agreement: Agreement
+) -> None:
+    """Compare the gradients that no update consumes, which are then the program's result, as updates are compared."""
+    size = math.hypot(*(math.hypot(*gradient.sketch) for gradient in reference.unconsumed_gradients))
+    for place, wanted in enumerate(reference.unconsumed_gradients):
         agreement.compared += 1
-        agreement.informative = agreement.informative or (any(wanted) and all(map(math.isfinite, wanted)))
-        if error > _ROUNDINGS * 2**-23:
-            shown = name or "a tensor"
-            agreement.note(Difference(f"gradient of {shown} off by {error:.2g}", reference.backwards, shown, 1, error))
+        if not any(wanted.sketch):
+            continue
+        agreement.informative = agreement.informative or all(map(math.isfinite, wanted.sketch))
+        found = candidate.unconsumed_gradients
+        namesakes = [other for other in found if not wanted.name or other.name in (wanted.name, "")]
+        gap = min((distance(wanted.sketch, other.sketch) for other in namesakes or found), default=math.inf)
+        error = min((relative_error(wanted.sketch, other.sketch) for other in namesakes or found), default=1.0)
+        if not error <= _allowed_rounding(wanted.rounding):
+            agreement.used_noise = True
+            if not gap <= _NOISE_MARGIN * _unconsumed_noise(reference, noisy(), place):
+                shown = wanted.name or "a tensor"
+                reason = f"gradient of {shown} off by {error:.2g}"
+                agreement.note(Difference(reason, reference.backwards, shown, 1, error))
+                continue
+            error = min(error, gap / (size or gap))
+            if not error <= _MOST_NOISE:
+                agreement.blurred_from = 0
         agreement.largest = max(agreement.largest, error)
+
+
+def _unconsumed_noise(reference: Trace, noisy: Trace | None, place: int) -> float:
+    wanted, again = reference.unconsumed_gradients, noisy.unconsumed_gradients if noisy is not None else ()
+    if len(again) != len(wanted) or again[place].name != wanted[place].name:
+        return 0.0
+    noise = distance(wanted[place].sketch, again[place].sketch)
+    return noise if math.isfinite(noise) else 0.0
+
+
+def _allowed_rounding(rounding: float) -> float:
+    """The relative difference that needs no excuse, in a dtype with this unit of the last place."""
+    return min(_ROUNDINGS * rounding, max(_MOST_ROUNDING, rounding))
 
 
 def _is_informative(updates: Updates, step: int) -> bool:
@@ -109,7 +131,7 @@ def _compare_leaf(
     key: str, reference: Trace, found: Updates, steps: int, noisy: Callable[[], Trace | None], agreement: Agreement
 ) -> None:
     wanted = reference.leaves[key]
-    rounding = min(_ROUNDINGS * wanted.rounding, max(_MOST_ROUNDING, wanted.rounding))
+    rounding = _allowed_rounding(wanted.rounding)
     noises: dict[str, list[float]] = {}
     for step in range(steps):
         clock, place = wanted.clock[step], f"at its step {step + 1}"

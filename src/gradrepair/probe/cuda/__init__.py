@@ -11,17 +11,20 @@ import torch
 
 from .. import internals
 from ..run import Run
-from . import _factories, _runtime, _tensors
+from . import _factories, _graphs, _runtime, _tensors
 from ._devices import Devices
 
 
 def prepare(run: Run) -> None:
-    if run.device != "cpu" and internals.has_gpu():
+    has_gpu = run.device != "cpu" and internals.has_gpu()
+    _graphs.install(run, has_gpu=has_gpu)
+    if has_gpu:
         return
     if run.device == "cuda":
         run.report("no-gpu", f"torch {torch.__version__}")
         os._exit(1)
     run.report("stand-in")
+    _hide_gpus(run)
     devices = Devices(run)
     _tensors.install(devices)
     _runtime.install(devices)
@@ -32,3 +35,11 @@ def prepare(run: Run) -> None:
         internals.on_cuda_initialisation(lambda: run.restart("cuda-factories"))
     if run.cuda_indices:
         _factories.accept_bare_indices()
+
+
+def _hide_gpus(run: Run) -> None:
+    """An empty CUDA_VISIBLE_DEVICES is not enough, since programs set that variable themselves."""
+    torch.cuda.is_available = lambda: False
+    torch.cuda.device_count = lambda: 0
+    if run.device == "cpu":
+        torch.backends.mps.is_available = lambda: False  # type: ignore[assignment]

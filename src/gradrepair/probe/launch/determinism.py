@@ -74,8 +74,6 @@ def _seed_numpy(random: Any, seed: int, entropy: _Entropy) -> None:
 
 
 def _seed_torch(torch: Any, seed: int, entropy: _Entropy) -> None:
-    from .. import internals
-
     def seed_repeatably() -> int:
         drawn = entropy.draw("torch", 63)
         torch.manual_seed(drawn)
@@ -83,7 +81,6 @@ def _seed_torch(torch: Any, seed: int, entropy: _Entropy) -> None:
 
     torch.manual_seed(seed)
     torch.seed = torch.random.seed = seed_repeatably
-    internals.prefer_deterministic_algorithms()
     torch.backends.cudnn.benchmark = False
     # Programs switch it on themselves, and it picks kernels by timing them.
     type(torch.backends.cudnn).benchmark = property(lambda module: False, lambda module, value: None)

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from .. import internals
-from ..records import Needs
-from . import twins
+from ..records import Needs, UnconsumedGradient
+from . import kernels, twins
 from .context import Context
 from .findings import Findings
 from .graph import Crossing, Graph, OldGraph, find_old
@@ -40,7 +40,7 @@ class Backwards:
         self.on_graph: Callable[[Graph], None] = lambda graph: None
         self.muted = MutedTerms(context.plan.unmute)
         self.losses = array("d")
-        self.loose: dict[int, list[float]] = {}  # by leaf, gradients that no update has followed; the rest negative
+        self.loose: dict[int, UnconsumedGradient] = {}  # by leaf; those that `grad` returned have negative keys
         self.devices: set[str] = set()
 
     def install(self) -> None:
@@ -67,7 +67,7 @@ class Backwards:
             if self._running is not None:  # reentrant checkpointing starts one backward within another
                 self._running.mask |= graph.mask
                 self._give_gradient(self._running, graph.mask)
-                with self._context.saves.offloading(False):  # its own graph is freed as usual
+                with self._context.saves.offloading(False), kernels.repeatable(graph.edges):  # it frees its own graph
                     return original(**given)
             with self._context.working():
                 return self._run(original, given, roots, graph, accumulates)
@@ -131,6 +131,7 @@ class Backwards:
     def _reading(self, roots: Sequence[torch.Tensor], graph: Graph, may_be_old: bool) -> Iterator[None]:
         plan = self._context.plan
         with ExitStack() as undo:
+            undo.enter_context(kernels.repeatable(graph.edges))
             for handle in internals.learn_output_sizes([*graph.edges, *graph.bits] if may_be_old else ()):
                 undo.callback(handle.remove)
             if plan.jitter:
@@ -204,7 +205,10 @@ class Backwards:
             gradients = {index: tensor.grad for index, tensor in held if tensor is not None and tensor.is_leaf}
         else:
             gradients = {-1 - len(self.loose) - place: each for place, each in enumerate(_as_list(returned))}
-        self.loose.update(zip(gradients, sketch(list(gradients.values()))))
+        for (index, gradient), row in zip(gradients.items(), sketch(list(gradients.values()))):
+            self.loose[index] = UnconsumedGradient(
+                "", 0.0 if gradient is None else torch.finfo(gradient.dtype).eps, row
+            )
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -11,6 +11,7 @@ import torch
 
 from .. import internals
 from . import memory
+from .deterministic_mode import mode
 from .patching import Function
 from .saves import Keeper, Saved, Saves
 
@@ -52,7 +53,8 @@ class ForeignHooks:
         def unpack_both(packed: _Packed) -> Any:
             outer, self._thread.unpacking = getattr(self._thread, "unpacking", ()), block
             try:
-                theirs = unpack(packed.theirs)
+                with mode.as_in_forward():
+                    theirs = unpack(packed.theirs)
             finally:
                 self._thread.unpacking = outer
             recomputed, packed.recomputed = packed.recomputed, None
@@ -64,7 +66,7 @@ class ForeignHooks:
 
     def _checked(self, theirs: torch.Tensor, saved: Saved, recomputed: Saved | None) -> Any:
         """What the backward gets in place of the tensor that their hook has unpacked."""
-        change = self._saves.change(saved) or (recomputed and self._saves.change(recomputed))
+        change = self._saves.change(saved) or (None if recomputed is None else self._saves.change(recomputed))
         if change is None or saved.copy is None or saved.copy.equals(memory.compact(theirs)):
             return theirs
         as_saved = saved.as_saved()

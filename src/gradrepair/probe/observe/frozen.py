@@ -5,23 +5,22 @@ The updates themselves are undone where they happen, in `updates.py`.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from .. import internals
 from .context import Context
+from .generators import Reseeding
 from .patching import Function, with_subclasses, wrap
 
-_SEED = 20_240_229
 _RANDOM_LAYERS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "gumbel_softmax")
 
 
 class Frozen:
     def __init__(self, context: Context) -> None:
         self._context = context
+        self._reseeding = Reseeding()
         self.forwards_vary = False  # left alone, one more forward would change what the next one computes
 
     def install(self) -> None:
@@ -51,7 +50,7 @@ class Frozen:
         if type(parameter) is not torch.nn.Parameter or not parameter.requires_grad or parameter.is_meta:
             return
         if parameter.dim() > 1 and parameter.layout == torch.strided and not parameter.any():
-            with self._context.working(), self._reseeded(counts=False):
+            with self._context.working(), self._reseeding.reseeded():
                 parameter.data.normal_(0, 0.01)
 
     def _load(self, load: Function, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -65,7 +64,7 @@ class Frozen:
         buffers = [each.data for each in internals.own_buffers(module).values() if each is not None]
         before = [each.clone() for each in buffers]
         try:
-            with self._reseeded():
+            with self._reseeding.reseeded(self._note_draw):
                 return call(module, *args, **kwargs)
         finally:  # a checkpoint ends its second run of a block with an exception
             for buffer, value in zip(buffers, before):
@@ -74,20 +73,11 @@ class Frozen:
                     self.forwards_vary = self.forwards_vary or not hasattr(module, "running_mean")
 
     def _sample(self, sample: Function, /, *args: Any, **kwargs: Any) -> Any:
-        with self._reseeded():
+        with self._reseeding.reseeded(self._note_draw):
             return sample(*args, **kwargs)
 
-    @contextmanager
-    def _reseeded(self, counts: bool = True) -> Iterator[None]:
-        generators = [torch.default_generator, *torch.cuda.default_generators]
-        states = [generator.get_state() for generator in generators]
-        seeded = [generator.manual_seed(_SEED).get_state() for generator in generators]
-        try:
-            yield
-        finally:
-            for generator, state, start in zip(generators, states, seeded):
-                self.forwards_vary = self.forwards_vary or (counts and not torch.equal(generator.get_state(), start))
-                generator.set_state(state)
+    def _note_draw(self) -> None:
+        self.forwards_vary = True
 
     def _set_apart(self, parameter: torch.nn.Parameter) -> torch.nn.Parameter:
         """Training parts a network from its copy. With frozen weights, a patch could swap the two unseen."""

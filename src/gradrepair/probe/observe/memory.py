@@ -86,5 +86,5 @@ class WeakTensor:
         if storage is None or storage.nbytes() < self._size:
             return None
         with internals.without_dispatch_modes():
-            tensor: torch.Tensor = _set_storage(self.counter.new_empty(0), storage, *self._geometry)  # type: ignore[call-overload]
+            tensor: torch.Tensor = _set_storage(self.counter.new_empty(0), storage, *self._geometry)
         return tensor

@@ -6,6 +6,7 @@ import atexit
 import os
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import torch
@@ -14,7 +15,7 @@ from .. import sending
 from ..launch import edited_sources
 from ..records import Needs, Plan, Trace
 from ..records import Updates as LeafUpdates
-from . import holders
+from . import holders, kernels
 from .backwards import Backwards
 from .channel import Channel
 from .context import Context
@@ -74,6 +75,7 @@ class Observer:
         if context.plan.frozen:
             self._frozen.install()
         self._watch_functions()
+        kernels.install()
         wrap(sys, "excepthook", self._on_error)
         wrap(os, "_exit", self._on_exit)  # how multiprocessing's children end
         atexit.register(self._send, finished=True)
@@ -198,8 +200,8 @@ class Observer:
                 if leaf.updates
             },
             unconsumed_gradients=tuple(
-                (context.leaves.all[index].name if index >= 0 else "", row)
-                for index, row in (own or backwards.loose).items()
+                replace(gradient, name=context.leaves.all[index].name if index >= 0 else "")
+                for index, gradient in (own or backwards.loose).items()
             ),
             losses=backwards.losses,
             printed=self._effects.text(),

@@ -10,7 +10,7 @@ import torch
 
 from .. import internals
 from ..records import Needs
-from . import memory, temporaries
+from . import generators, memory, temporaries
 from .context import Context
 from .findings import Findings
 from .patching import Function
@@ -42,15 +42,13 @@ class Refusals:
             if base.requires_grad:
                 self._views.note_write(operation)
             return original(*args, **kwargs)
-        # Dropout draws its mask before it is refused.
-        generator = torch.cuda.default_generators[target.get_device()] if target.is_cuda else torch.default_generator
-        state = generator.get_state()
+        undo_draws = generators.remember(target.device)  # dropout draws its mask before it is refused
         try:
             return original(*args, **kwargs)
         except RuntimeError as error:
             if _LEAF_MESSAGE not in str(error) and not is_about_view(error):
                 raise
-        generator.set_state(state)
+        undo_draws()
         write = self.describe(operation, target, memory.address(target))
         if base.requires_grad and base.is_leaf:
             return self._to_leaf(write, base, original, args, kwargs)
