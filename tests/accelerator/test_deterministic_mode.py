@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gradrepair.probe.observe import kernels
-from gradrepair.report._wording import proof
+from gradrepair.report.wording import proof
 
 TRAINING = """
     opt = torch.optim.SGD(net.parameters(), lr=0.1)
