@@ -1,5 +1,7 @@
 """Diagnostics and quick fixes, over the protocol."""
 
+import sys
+
 import pytest
 from lsprotocol import types
 
@@ -162,6 +164,15 @@ async def test_a_wrong_setting_is_reported_once(editor, folder, setting, said):
     await editor.diagnostics(uri)
     (message,) = editor.client.messages
     assert said in message.message
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="needs a Python to which this syntax is new")
+async def test_a_file_with_newer_syntax_says_why_it_is_not_checked(editor, folder):
+    uri = editor.open(folder / "train.py", f"type X = int\n{FAULTY}")
+    assert await editor.diagnostics(uri) == []
+    await editor.actions(uri, WRITE)  # waits for the worker
+    (message,) = editor.client.messages
+    assert "has newer syntax" in message.message
 
 
 async def test_installed_code_is_left_alone(editor, folder):

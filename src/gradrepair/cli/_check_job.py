@@ -40,7 +40,7 @@ class _Outcome:
 
 
 def run(request: Request) -> int:
-    """Returns the exit status."""
+    """Check, fix and print as requested. Returns the exit status."""
     if request.prints_code and request.report_format in (CheckFormat.JSON, CheckFormat.SARIF):
         other = "--diff" if request.diff else "--fix on standard input"
         raise GradrepairError(
@@ -78,7 +78,7 @@ def _check(scope: Scope, request: Request, directory: Path, outcome: _Outcome) -
     for finding in batch.findings(workspace):
         best = best_fix(finding, workspace, unsafe=True, may_edit=scope.may_edit) if shows_fixes else None
         outcome.items.append(findings.finding_item(finding, best, workspace, directory))
-    outcome.items += [findings.unchecked_item(each, workspace, directory) for each in batch.unchecked]
+    outcome.items += [findings.unchecked_item(file, workspace, directory) for file in batch.unchecked]
     outcome.files += len(scope.files)
 
 

@@ -28,7 +28,7 @@ class Scope:
     installed: bool = False
 
     def includes(self, path: str) -> bool:
-        """Standard input stands alone. Otherwise a fault is shown wherever in the project a checked file leads."""
+        """Whether faults in this file are shown: wherever a checked file leads, unless that is standard input."""
         return path in self.files or not (self.piped or self.discovery.excludes(path))
 
     def keeps(self, finding: Finding) -> bool:
@@ -89,7 +89,10 @@ class _Projects:
         return self.by_root[settings.root]
 
     def nearest(self, folder: str, outer: Scope) -> Scope:
-        """A project within the project has its own settings, also when pre-commit starts at the repository's top."""
+        """The scope of the innermost project around the folder.
+
+        A project within the project has its own settings, also when pre-commit starts at the repository's top.
+        """
         inner = Path(folder)
         while inner not in (outer.settings.root, inner.parent):
             if self._has_settings(inner):
@@ -99,7 +102,10 @@ class _Projects:
 
 
 def _project_of(path: str, home: config.Config) -> tuple[config.Config, bool]:
-    """A path outside the project brings its own settings. Installed code is its own project, and is never edited."""
+    """The settings for a path, and whether it is installed code.
+
+    A path outside the project brings its own settings. Installed code is its own project, and is never edited.
+    """
     folder = Path(path) if os.path.isdir(path) else Path(path).parent
     settings = home if Path(path).is_relative_to(home.root) else config.load(folder)
     if Workspace(settings.root).editable(str(folder / "__init__.py")):
@@ -110,7 +116,10 @@ def _project_of(path: str, home: config.Config) -> tuple[config.Config, bool]:
 
 
 def _overridden(settings: config.Config, selection: Selection) -> config.Config:
-    """As in ruff, `--select` replaces the configured choice of rules, and `--ignore` adds to it."""
+    """The settings under the command line's options.
+
+    As in ruff, `--select` replaces the configured choice of rules, and `--ignore` adds to it.
+    """
     select, ignore = _rules(selection.select, "--select"), _rules(selection.ignore, "--ignore")
     return replace(
         settings,

@@ -25,8 +25,8 @@ def _tell_written(written: list[str], here: Path) -> None:
 
 
 @contextmanager
-def _owning_up(written: list[str], here: Path) -> Iterator[None]:
-    """If stdout fails, the user must still learn that files have changed."""
+def _naming_written_files(written: list[str], here: Path) -> Iterator[None]:
+    """Name the files that were written even if stdout fails."""
     try:
         yield
     except BaseException:
@@ -49,7 +49,7 @@ class Delivery:
         patch = patch_text(result.workspace, base)
         if self.report_format is ReportFormat.JSON:
             written = self._write(result, patch)
-            with _owning_up(written, here):
+            with _naming_written_files(written, here):
                 emit(result_json("apply", result, patch=patch, patch_base=base, written=written).encode())
             return
         tell(apply_report(result, verbose=self.verbose))
@@ -59,7 +59,7 @@ class Delivery:
         try:
             written = self._write(result, patch)
         finally:  # a proven patch that could not be written is still worth having
-            with _owning_up(written, here):
+            with _naming_written_files(written, here):
                 self._show_patch(result, patch, is_saved=bool(written and self.patch_file))
         if written:
             _tell_written(written, here)
@@ -69,7 +69,7 @@ class Delivery:
             tell(one_line(f"note: apply the patch in {base}"))
 
     def _write(self, result: Result, patch: bytes) -> list[str]:
-        """Returns the files that were written."""
+        """Write a proven patch where it was asked for. Returns the files that were written."""
         if not result.proven or not patch:
             return []
         if self.patch_file:

@@ -85,7 +85,7 @@ def _prepare_streams() -> None:
 
 
 def _stop_signals() -> list[signal.Signals]:
-    """Those that we may handle. One that is ignored, as under nohup, stays so."""
+    """The signals that stop us and that we may handle. One that is ignored, as under nohup, stays so."""
     if threading.current_thread() is not threading.main_thread():
         return []
     known = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
@@ -97,7 +97,7 @@ def _stop(number: int, frame: FrameType | None) -> None:
 
 
 def discard_stdout() -> None:
-    """What could not be written is still buffered, and Python would complain of it again at exit."""
+    """Drop what could not be written to stdout, or Python would complain of it again at exit."""
     try:
         sys.stdout.flush()
     except OSError:

@@ -33,7 +33,7 @@ def check_patch_file(path: Path) -> None:
 
 
 def save_patch(path: Path, patch: bytes) -> None:
-    """Whole or not at all. A link, a pipe or a device is simply written to."""
+    """Write the patch, whole or not at all. A link, a pipe or a device is simply written to."""
     check_patch_file(path)  # again, since the runs took a while
     try:
         if (descriptor := _own_stream(path)) is not None:

@@ -49,7 +49,7 @@ def _asked_for(kind: str, only: Sequence[str] | None) -> bool:
 
 
 def _findings_at(params: types.CodeActionParams, subject: Subject) -> Iterator[tuple[Finding, Mark]]:
-    """Those on the lines of the request: the cursor need not touch the underline."""
+    """The findings on the lines of the request: the cursor need not touch the underline."""
     for finding in subject.findings or []:
         placed = mark(finding, subject.snapshot, subject.workspace)
         if placed and placed.uri == params.text_document.uri:

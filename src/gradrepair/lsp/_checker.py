@@ -31,6 +31,7 @@ class Checker:
         self._observed: list[Mark] = []
         self._published: dict[str, list[types.Diagnostic]] = {}
         self._complaints: set[str] = set()
+        self._opened: set[str] = set()
         self._warm = False
 
     def refresh(self, uri: str) -> Snapshot:
@@ -64,11 +65,14 @@ class Checker:
     async def _check_all(self, snapshot: Snapshot, uri: str) -> None:
         await asyncio.sleep(_PAUSE)
         first = snapshot.subject(uri)
-        for subject in sorted(map(snapshot.subject_of, snapshot.files.values()), key=lambda each: each is not first):
+        for subject in sorted(map(snapshot.subject_of, snapshot.files.values()), key=lambda other: other is not first):
             found = await self.work(partial(_marks, subject, self._found.get(subject.file.path, [])))
             if found is not None:
                 self._found[subject.file.path] = found
             self._publish(subject)
+            if subject.file.path not in self._opened:  # later, what does not parse is mostly half typed
+                self._opened.add(subject.file.path)
+                await self.work(subject.refuse_newer_syntax)
         self._publish()
         if first and not self._warm and self._found.get(first.file.path):
             self._warm = True  # the first fix imports LibCST, which the user should not have to wait for
@@ -77,7 +81,7 @@ class Checker:
     def _publish(self, checked: Subject | None = None) -> None:
         """Send what has changed. The file that was just checked hears back in any case."""
         current: dict[str, list[types.Diagnostic]] = {uri: [] for uri in self._published}
-        for placed in (*self._observed, *(each for found in self._found.values() for each in found)):
+        for placed in (*self._observed, *(mark for found in self._found.values() for mark in found)):
             if diagnostic := placed.follow(self.snapshot):
                 others = current.setdefault(placed.uri, [])
                 if not any(_same(diagnostic, other) for other in others):
@@ -93,7 +97,10 @@ class Checker:
 
 
 def _marks(subject: Subject, before: list[Mark]) -> list[Mark]:
-    """Where the code does not parse the last findings stay, so that they do not flicker with each open bracket."""
+    """The file's diagnostics.
+
+    Where the code does not parse the last findings stay, so that they do not flicker with each open bracket.
+    """
     kept = [placed for placed in before if subject.unchecked & placed.uris]
     return [*marks(subject.findings or [], subject.snapshot, subject.workspace), *kept]
 

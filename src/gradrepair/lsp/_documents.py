@@ -88,7 +88,7 @@ class Documents:
             self._cells.pop(cell.document, None)
 
     def files(self) -> dict[str, OpenFile]:
-        """By the URI of the script or the notebook."""
+        """The open files, by the URI of the script or the notebook."""
         files = {uri: self._file(uri, {None: script}, ".py") for uri, script in self._scripts.items()}
         for uri, cells in self._notebooks.items():
             parts: dict[int | None, Document] = {}
@@ -127,7 +127,7 @@ class Documents:
 
 
 def _encode(script: str) -> bytes:
-    """In the encoding that the script declares, since that is how it will be read."""
+    """The script's bytes in the encoding that it declares, since that is how it will be read."""
     utf8 = script.encode("utf-8", "surrogatepass")
     try:
         declared, _ = tokenize.detect_encoding(io.BytesIO(utf8).readline)

@@ -15,7 +15,10 @@ from gradrepair.source import Workspace
 
 
 def workspace_edit(edited: Workspace, now: Snapshot, *, versioned: bool) -> types.WorkspaceEdit | None:
-    """None if there is no edit, or if a file that it touches is no longer what the edit was made from."""
+    """The editor's edit.
+
+    None if there is no edit, or if a file that it touches is no longer what the edit was made from.
+    """
     changed = sorted(edited.changed())
     if not changed or any(is_outdated(path, edited, now) for path in changed):
         return None

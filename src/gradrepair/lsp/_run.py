@@ -126,7 +126,7 @@ def _activated(python: str | None) -> Iterator[None]:
 
 
 def _target(subject: Subject, python: str | None) -> Target:
-    """A script starts in the project's root, and a notebook in its own folder, as Jupyter has it."""
+    """What to run. A script starts in the project's root, and a notebook in its own folder, as Jupyter has it."""
     config, path = subject.config, Path(subject.file.path)
     directory = config.root if None in subject.file.parts else path.parent
     target = config.target([] if config.command else [os.path.relpath(path, directory)], directory)

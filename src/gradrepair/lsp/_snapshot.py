@@ -11,7 +11,7 @@ from gradrepair.config import Config, load
 from gradrepair.lsp._documents import Document, OpenFile
 from gradrepair.lsp._text import Text
 from gradrepair.model import GradrepairError, Site
-from gradrepair.source import Workspace, is_installed
+from gradrepair.source import Workspace, is_installed, newer_syntax
 from gradrepair.static.discovery import Discovery
 
 
@@ -35,7 +35,10 @@ class Snapshot:
         return Workspace(root, {path: file.content for path, file in self.files.items()})
 
     def locate(self, site: Site, workspace: Workspace) -> types.Location | None:
-        """None where an editor could not go there: a file that is gone, or a cell of a closed notebook."""
+        """The site as the editor knows it.
+
+        None where an editor could not go there: a file that is gone, or a cell of a closed notebook.
+        """
         document = self._document(site, workspace)
         return types.Location(document.uri, document.text.range(site)) if document else None
 
@@ -67,7 +70,7 @@ class Subject:
 
     @cached_property
     def is_own(self) -> bool:
-        """False for installed code, which "go to definition" opens."""
+        """Whether the file is the project's, and not installed code that "go to definition" has opened."""
         return not is_installed(self.config.root) and self.workspace.editable(self.file.path)
 
     @cached_property
@@ -76,7 +79,7 @@ class Subject:
 
     @cached_property
     def findings(self) -> list[static.Finding] | None:
-        """None while a script does not parse."""
+        """The file's findings; None while a script does not parse."""
         if not self.is_own or self._is_excluded():
             return []
         try:
@@ -92,6 +95,11 @@ class Subject:
         if None in self.file.parts or (first := static.unparsed_cell(self.file.path, self.workspace)) is None:
             return set()
         return {part.uri for number, part in self.file.parts.items() if number and number >= first}
+
+    def refuse_newer_syntax(self) -> None:
+        """Raise if what the check could not parse is valid in a later Python. Finding that out starts a process."""
+        for error in newer_syntax(self.workspace.syntax_errors()):
+            raise error
 
     def fixes(self, finding: static.Finding) -> list[static.Fix]:
         if id(finding) not in self._fixes:

@@ -23,7 +23,7 @@ class Text:
 
     @cached_property
     def lines(self) -> list[str]:
-        """With their ends. The last has none, so it may be empty."""
+        """The lines with their ends. The last has none, so it may be empty."""
         return _AFTER_LINE_END.split(self.content)
 
     @cached_property
@@ -31,7 +31,10 @@ class Text:
         return list(accumulate(map(len, self.lines), initial=0))
 
     def offset(self, position: types.Position) -> int:
-        """A position past the end of its line, or of the text, means that end."""
+        """The position as an index into `content`.
+
+        A position past the end of its line, or of the text, means that end.
+        """
         if position.line >= len(self.lines):
             return len(self.content)
         line = self.lines[position.line].rstrip("\r\n")
@@ -42,7 +45,7 @@ class Text:
         return types.Position(line, _units(self.content[self._starts[line] : offset], self.encoding))
 
     def range(self, site: Site) -> types.Range:
-        """Where only the line is known, all of it but its indentation."""
+        """The site's range; where only the line is known, all of it but its indentation."""
         if site.has_columns:
             return types.Range(self._at(site.line, site.column), self._at(site.end_line or site.line, site.end_column))
         row = self._row(site.line)

@@ -20,7 +20,7 @@ _SILENT = "PyTorch raises no error here, and trains on wrong gradients"
 
 @dataclass(frozen=True)
 class Location:
-    """Lines and columns count from 1, columns in characters; the end is exclusive."""
+    """A place to show. Lines and columns count from 1, columns in characters; the end is exclusive."""
 
     path: str  # relative to the working directory, with forward slashes
     cell: int | None

@@ -70,7 +70,7 @@ def _result(item: Item) -> _Object:
 
 
 def _message(text: str, at: Location) -> _Object:
-    """SARIF reads `[a](b)` as a link, so brackets are escaped."""
+    """A SARIF message. SARIF reads `[a](b)` as a link, so brackets are escaped."""
     text += "" if at.cell is None else f" (cell {at.cell}, line {at.line})"
     return {"text": one_line(text).replace("\\", "\\\\").replace("[", "\\[").replace("]", "\\]")}
 

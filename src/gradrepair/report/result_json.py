@@ -118,5 +118,5 @@ def _site(site: Site, workspace: Workspace) -> _Object:
 
 
 def _number(value: float | None) -> float | None:
-    """JSON has no infinity and no NaN."""
+    """The value, or None for infinity and NaN, which JSON lacks."""
     return value if value is not None and math.isfinite(value) else None

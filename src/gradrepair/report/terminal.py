@@ -124,7 +124,7 @@ def _repair(repair: Repair) -> _Block:
 
 
 def _rejected(attempts: Sequence[Attempt], verbose: bool) -> Iterator[Text]:
-    attempts = list({(each.candidate.summary, each.verdict.reason): each for each in attempts}.values())
+    attempts = list({(tried.candidate.summary, tried.verdict.reason): tried for tried in attempts}.values())
     shown = attempts if verbose else attempts[:_FEW_ATTEMPTS]
     for attempt in shown:
         label = "undecided" if attempt.verdict.outcome == "undecided" else "rejected"

@@ -108,7 +108,7 @@ def percent(fraction: float) -> str:
 
 
 def shown_path(path: str, root: Path) -> str:
-    """Relative to the project where it lies inside."""
+    """The path relative to the project, if it lies inside."""
     return Path(path).relative_to(root).as_posix() if Path(path).is_relative_to(root) else path
 
 

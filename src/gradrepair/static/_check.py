@@ -22,7 +22,7 @@ def check_file(path: str, workspace: Workspace) -> list[Finding]:
     path = os.path.realpath(workspace.root / path)
     with collector_paused():
         found = survey_file(Project(workspace), path, with_drivers=True)
-    return reportable((each for each in found.findings if each.site.path == path), workspace)
+    return reportable((finding for finding in found.findings if finding.site.path == path), workspace)
 
 
 def unparsed_cell(path: str, workspace: Workspace) -> int | None:
@@ -38,7 +38,7 @@ def survey_file(project: Project, path: str, *, with_drivers: bool) -> Survey:
         for driver in drivers(project, path):
             with suppress(GradrepairError):  # it is reported when it is checked itself
                 explore(project, Entry(driver), survey)
-        survey.findings = [each for each in survey.findings if each.site.path == path]
+        survey.findings = [finding for finding in survey.findings if finding.site.path == path]
     if is_script(file):
         explore(project, Entry(path), survey)
     for entry in definitions(file, survey.harmful):
@@ -48,9 +48,9 @@ def survey_file(project: Project, path: str, *, with_drivers: bool) -> Survey:
 
 
 def reportable(findings: Iterable[Finding], workspace: Workspace) -> list[Finding]:
-    """One for each write, by preference one that a script reaches; in order, and without the ignored ones."""
+    """The findings to show, in order and without the ignored ones: one for each write, by preference a script's."""
     distinct: dict[tuple[str, int, int, int], Finding] = {}
-    for finding in sorted(findings, key=lambda each: bool(each._origin and each._origin.entry.name)):
+    for finding in sorted(findings, key=lambda finding: bool(finding._origin and finding._origin.entry.name)):
         site = finding.site
         distinct.setdefault((site.path, site.cell or 0, site.line, site.column), finding)
     return [distinct[key] for key in sorted(distinct) if not is_ignored(distinct[key], workspace)]
@@ -58,7 +58,10 @@ def reportable(findings: Iterable[Finding], workspace: Workspace) -> list[Findin
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Syntax trees have no cycles, and scanning them for some takes a third of the time."""
+    """Switch the garbage collector off.
+
+    Syntax trees have no cycles, and scanning them for some takes a third of the time.
+    """
     enabled = gc.isenabled()
     gc.disable()
     try:

@@ -45,8 +45,10 @@ def _nearby(project: Project, path: str) -> list[tuple[str, _Summary]]:
         folder = os.path.dirname(folder)
         try:
             with os.scandir(folder) as listing:
-                files = [each for each in listing if each.name.endswith(".py") and each.is_file(follow_symlinks=False)]
-            for file in sorted(files, key=lambda each: each.name)[:_MOST_FILES]:
+                files = [
+                    entry for entry in listing if entry.name.endswith(".py") and entry.is_file(follow_symlinks=False)
+                ]
+            for file in sorted(files, key=lambda entry: entry.name)[:_MOST_FILES]:
                 if file.path in project.buffers:
                     found.append((file.path, _summarise(project.buffers[file.path])))
                 elif (status := file.stat()).st_size <= _LARGEST:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gradrepair.static._interpreter.sources import File, Source, top_level
 
 _MAKES_GRAPH = re.compile(r"backward\(|autograd\.grad\(|Sequential\(|requires_grad_?\s*(?:=\s*True|\((?:True)?\))")
-PROBE = "<probe>"  # a walk of a helper, only to learn whether its callers are worth walking
+AS_HELPER = "<helper>"  # a walk of a helper, only to learn whether its callers are worth walking
 _MOST_HELPERS = 100  # whose users are looked for at once
 _MOST_ROUNDS = 6  # from a helper to its users, and theirs
 _FORWARDS = ("forward", "training_step")
@@ -17,7 +17,7 @@ _INERT = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
 
 @dataclass(frozen=True)
 class Entry:
-    """By name, so that it means the same in an edited file."""
+    """Where a walk starts. It is given by name, so that it means the same in an edited file."""
 
     path: str
     name: str = ""  # of a global function or class; "" for the top level
@@ -45,14 +45,15 @@ def is_script(file: File) -> bool:
 
 
 def definitions(file: File, harmful: Container[str]) -> Iterator[Entry]:
-    """Those that can reach a write; those that train first, since a walk from one of them makes others needless.
+    """The entries that can reach a write.
 
-    A definition without a write of its own matters only if it uses one whose writes may do harm. The walks so far say
-    which do: the caller adds their names to `harmful` as it goes.
+    Those that train come first, since a walk from one of them makes others needless. A definition without a write of
+    its own matters only if it uses one whose writes may do harm. The walks so far say which do: the caller adds their
+    names to `harmful` as it goes.
     """
     if not any(source.write_lines for source in file.sources):
         return
-    found = [(name, *each) for name, each in file.definitions.items() if each]
+    found = [(name, *binding) for name, binding in file.definitions.items() if binding]
     defined = {name: (source, node) for name, source, node in found if isinstance(node, ast.FunctionDef | ast.ClassDef)}
     waiting = [name for name, (source, node) in defined.items() if _writes(source, node)]
     writing = set(waiting)
@@ -60,7 +61,7 @@ def definitions(file: File, harmful: Container[str]) -> Iterator[Entry]:
     for _ in range(_MOST_ROUNDS):
         entries = [entry for name in waiting for entry in _entries_of(*defined[name])]
         yield from sorted(entries, key=lambda entry: entry.method in _FORWARDS)
-        judged = {entry.name for entry in entries if entry.method in (*_FORWARDS, PROBE)}
+        judged = {entry.name for entry in entries if entry.method in (*_FORWARDS, AS_HELPER)}
         risky = [name for name in waiting if name in harmful or name not in judged][:_MOST_HELPERS]
         waiting = [user for user, text in texts.items() if any(name in text for name in risky)]
         for user in waiting:
@@ -69,7 +70,7 @@ def definitions(file: File, harmful: Container[str]) -> Iterator[Entry]:
 
 def _entries_of(source: Source, node: ast.FunctionDef | ast.ClassDef) -> Iterator[Entry]:
     if isinstance(node, ast.FunctionDef):
-        yield Entry(source.path, node.name, "" if _MAKES_GRAPH.search(source.text_of(node)) else PROBE)
+        yield Entry(source.path, node.name, "" if _MAKES_GRAPH.search(source.text_of(node)) else AS_HELPER)
         return
     methods = {method.name: method for method in node.body if isinstance(method, ast.FunctionDef)}
     for name, method in methods.items():

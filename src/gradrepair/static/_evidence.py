@@ -60,4 +60,5 @@ def _walk_with_names(entry: Entry, first: Walk, numbers: Sequence[int]) -> tuple
         if time in times:
             seen[time] = scopes(walk)
 
-    return walk_from(first.project, entry, Route(first.route.other_branches, digests=True), watch), seen
+    again = walk_from(first.project, entry, Route(first.route.other_branches, digests=True), watch)
+    return (again, seen) if len(again.tape.hazards) > max(numbers) else (first, {})  # it may hit the recursion limit

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 from gradrepair.model import EventKind
-from gradrepair.static._entries import PROBE, Entry
+from gradrepair.static._entries import AS_HELPER, Entry
 from gradrepair.static._finding import Finding
 from gradrepair.static._interpreter.graph import Hazard, Place
 from gradrepair.static._interpreter.python import objects
@@ -21,38 +21,42 @@ _MOST_STEPS = 200_000  # for all the flips of one entry
 
 @dataclass
 class Survey:
+    """What the walks from one file have found."""
+
     findings: list[Finding] = field(default_factory=list)
     covered: set[tuple[str, str, str]] = field(default_factory=set)  # definitions that were seen in training
     harmful: set[str] = field(default_factory=set)  # definitions whose callers decide whether a write is a fault
     steps: int = 0
 
     def covers(self, entry: Entry) -> bool:
-        """What a walk saw of a definition's real use outweighs what its defaults suggest."""
+        """Whether a walk saw the definition in real use, which outweighs what its defaults suggest."""
         return (entry.path, entry.name, entry.method) in self.covered
 
 
 def explore(project: Project, entry: Entry, survey: Survey) -> None:
+    """Add to the survey the faults that are reached from the entry."""
     seen: set[Hashable] = set()
     for walk in walks_from(project, entry):
-        flips = _Flips(entry, walk)
+        others = _OtherGuesses(entry, walk)
         kept = []
-        for number, hazard in enumerate(walk.tape.hazards if entry.method != PROBE else ()):
-            marks = _marks(hazard)
-            if seen.isdisjoint(marks) and not flips.refute(hazard):
-                seen.update(marks)
+        for number, hazard in enumerate(walk.tape.hazards if entry.method != AS_HELPER else ()):
+            keys = _report_keys(hazard)
+            if seen.isdisjoint(keys) and not others.refute(hazard):
+                seen.update(keys)
                 kept.append(number)
         if kept:
             from gradrepair.static._evidence import findings_of  # slow to import, and most files have no finding
 
             survey.findings += findings_of(entry, walk, kept)
-        in_doubt = entry.method == PROBE and (walk.tape.hazards or not walk.finished)
+        in_doubt = entry.method == AS_HELPER and (walk.tape.hazards or not walk.finished)
         if in_doubt or any(tensor.variable.storage.writes for tensor in tensors_in(walk.given)):
             survey.harmful.add(entry.name)
-        survey.steps += walk.steps + flips.steps
-        survey.covered.update(each for each in _trained(walk) if each[:2] != (entry.path, entry.name))
+        survey.steps += walk.steps + others.steps
+        survey.covered.update(seen for seen in _seen_in_training(walk) if seen[:2] != (entry.path, entry.name))
 
 
 def walks_from(project: Project, entry: Entry, *, digests: bool = False) -> Iterator[Walk]:
+    """The usual walk, and one through the other branches if that passed by some writes."""
     walk = walk_from(project, entry, Route(digests=digests))
     yield walk
     if walk.skipped_writes:
@@ -60,20 +64,21 @@ def walks_from(project: Project, entry: Entry, *, digests: bool = False) -> Iter
 
 
 def position(place: Place) -> Hashable:
-    """The same for the same code, even if its file was parsed again."""
+    """A key for the place, which stays the same if its file is parsed again."""
     _, source, node, _ = place
     return source.path, source.cell, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
 
 
-def _marks(hazard: Hazard) -> list[Hashable]:
-    """A write is reported once, and so is a backward that runs into old graph."""
-    marks = [position(shown_place(hazard))]
+def _report_keys(hazard: Hazard) -> list[Hashable]:
+    """The keys under which a hazard counts as reported: its write, and a backward that runs into old graph."""
+    keys = [position(shown_place(hazard))]
     if hazard.backward and (hazard.write is None or hazard.write.update):
-        marks.append(("backward", position(hazard.backward.place)))
-    return marks
+        keys.append(("backward", position(hazard.backward.place)))
+    return keys
 
 
-def _trained(walk: Walk) -> Iterator[tuple[str, str, str]]:
+def _seen_in_training(walk: Walk) -> Iterator[tuple[str, str, str]]:
+    """The definitions that the walk saw in training, each as its path, name and method."""
     if not any(step.kind is EventKind.BACKWARD and not step.assumed for step in walk.tape.steps):
         return
     for path, owner, name in walk.entered:
@@ -84,7 +89,7 @@ def _trained(walk: Walk) -> Iterator[tuple[str, str, str]]:
             yield from ((cls.scope.source.path, cls.node.name, "forward") for cls in objects.ancestry(module.cls))
 
 
-class _Flips:
+class _OtherGuesses:
     """Walks again with one guess changed. If the same write and backward then pass, the fault may not be real."""
 
     def __init__(self, entry: Entry, walk: Walk) -> None:
@@ -97,6 +102,7 @@ class _Flips:
         return sum(other.steps for other in self._others.values())
 
     def refute(self, hazard: Hazard) -> bool:
+        """Whether changing one guess makes the hazard go away."""
         guesses = list(dict.fromkeys(reversed(self._walk.guesses[: hazard.guesses])))[:_MOST_FLIPS]
         for guess in guesses:
             if guess not in self._others:
@@ -109,7 +115,8 @@ class _Flips:
         return False
 
     def _passes(self, hazard: Hazard, other: Walk) -> bool:
-        if any(_marks(each)[0] == _marks(hazard)[0] for each in other.tape.hazards):
+        """Whether the other walk goes through the hazard's write and backward as often, without a fault."""
+        if any(_report_keys(found)[0] == _report_keys(hazard)[0] for found in other.tape.hazards):
             return False
         write, backward, mine, theirs = hazard.write, hazard.backward, self._walk.tape, other.tape
         until = backward.time if backward else write.time if write else 0

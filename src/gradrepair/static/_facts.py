@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gradrepair.diagnose import Case, Trials, fault_of, settle
 from gradrepair.diagnose.meanings.recomputed import cancellation
-from gradrepair.model import Evidence, Fault, Reading
+from gradrepair.model import Evidence, Fault, Reading, SourceError
 from gradrepair.model.facts import Facts, Family
 from gradrepair.static._interpreter.graph import Hazard, Variable
 from gradrepair.static._interpreter.state import Walk
@@ -25,7 +25,15 @@ def family_of(hazard: Hazard) -> Family:
 
 def diagnosed(walk: Walk, hazard: Hazard, scopes: Mapping[int, Scopes]) -> Fault:
     """The fault with its kind and readings. `scopes` has what the program's names stood for, by the tape's time."""
-    facts, trials = _common_facts(hazard, scopes), Trials()
+    facts = _common_facts(hazard, scopes)
+    try:
+        return _settled(facts, walk, hazard, scopes)
+    except SourceError:  # a file that can be walked may still be too deep to analyse
+        return replace(fault_of(facts), readings=())
+
+
+def _settled(facts: Facts, walk: Walk, hazard: Hazard, scopes: Mapping[int, Scopes]) -> Fault:
+    trials = Trials()
     if facts.family is Family.LEAF:
         facts.leaf_write = leaf_facts(walk, hazard, facts.evidence)
         spares = facts.copied_write is not None

@@ -28,7 +28,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Fix:
-    """Not proven by a run. It is `safe` if the source shows that it keeps every value and gradient."""
+    """An edit that no run has proven. It is `safe` if the source shows that it keeps every value and gradient."""
 
     candidate: Candidate
     safe: bool

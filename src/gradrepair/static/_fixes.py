@@ -16,7 +16,7 @@ _MOST_FIXES = 500  # in one file, so that fixes which undo each other come to an
 
 
 def fixes(finding: Finding, workspace: Workspace) -> list[Fix]:
-    """Best first: the safe ones, then the others that remove the fault."""
+    """The edits that remove the fault, best first: the safe ones, then the others."""
     return sorted(_judged(finding, workspace), key=lambda fix: not fix.safe)
 
 
@@ -34,7 +34,10 @@ def fix_found(
     unsafe: bool,
     may_edit: Callable[[str], bool] = lambda path: True,
 ) -> tuple[Workspace, list[tuple[Finding, Fix]]]:
-    """One fix at a time, since each moves the others' sites, and may remove them or uncover more."""
+    """The workspace with a fix for all that `find` reports, and the fixes made.
+
+    They are made one at a time, since each moves the others' sites, and may remove them or uncover more.
+    """
     made: list[tuple[Finding, Fix]] = []
     tried: set[object] = set()
     counts = Counter[str]()
@@ -57,6 +60,7 @@ def fix_found(
 
 
 def best_fix(finding: Finding, workspace: Workspace, *, unsafe: bool, may_edit: Callable[[str], bool]) -> Fix | None:
+    """The first safe fix that edits only files that it may; failing that and if `unsafe`, the first other one."""
     may_be_safe = finding._origin is not None and finding._origin.may_be_safe
     first = None
     for fix in _judged(finding, workspace) if unsafe or may_be_safe else ():

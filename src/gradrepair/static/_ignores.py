@@ -13,7 +13,7 @@ _COMMENT = re.compile(r"#\s*gradrepair:\s*ignore(?:\s*\[([^\]]*)\]|(?![\w\-\[]))
 
 
 def is_ignored(finding: Finding, workspace: Workspace) -> bool:
-    """The comment may stand on any line of the write."""
+    """Whether a comment on any line of the write silences the finding."""
     site = finding.site
     text = workspace.unit(site).text
     if "gradrepair:" not in text:

@@ -34,7 +34,7 @@ Scopes = list[list[Named]]
 
 
 def scopes(walk: Walk) -> Scopes:
-    """For each frame of the user's stack, outermost first; shortest expressions first."""
+    """What each frame of the user's stack can name: outermost frame first, and shortest expression first."""
     frames: list[Frame] = []
     frame = walk.frame
     while frame is not None:

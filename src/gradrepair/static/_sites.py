@@ -13,7 +13,7 @@ def shown_place(hazard: Hazard) -> Place:
 
 
 def write_place(hazard: Hazard) -> Place:
-    """That of the write, or else of the backward that freed the graph."""
+    """The place of the write, or else of the backward that freed the graph."""
     event = hazard.write or (hazard.node and hazard.node.freed_by)
     assert event
     return event.place

@@ -11,6 +11,8 @@ from gradrepair.static._sites import stack_of
 
 
 class Timeline:
+    """Turns a walk's tape into the events, crossings and names that transforms read."""
+
     def __init__(self, old: OldGraph, seen: Mapping[int, Scopes]) -> None:
         self._old, self._seen = old, seen
         self._tape, self._backward, self._freeing = old.tape, old.backward, old.freeing
@@ -20,11 +22,13 @@ class Timeline:
         events: list[Event] = []
         index: dict[Node | Step, int] = {}
         moments: list[Node | Step] = [*self._tape.nodes, *self._tape.steps]
-        for each in sorted(moments, key=lambda each: each.time):
-            event = Event(EventKind.FORWARD, stack_of(each.place)) if isinstance(each, Node) else self._event(each)
-            if not events or event != events[-1] or isinstance(each, Step):
+        for moment in sorted(moments, key=lambda moment: moment.time):
+            event = (
+                Event(EventKind.FORWARD, stack_of(moment.place)) if isinstance(moment, Node) else self._event(moment)
+            )
+            if not events or event != events[-1] or isinstance(moment, Step):
                 events.append(event)
-            index[each] = len(events) - 1
+            index[moment] = len(events) - 1
         crossings = (
             Crossing(
                 stack_of(made.place), stack_of((user or self._backward).place), self._number(self._old.reach[made])

@@ -9,7 +9,7 @@ from gradrepair.source import newer_syntax
 
 
 class Obstacle(StrEnum):
-    """The values stand where a finding has its rule."""
+    """Why a file was not checked. The values stand where a finding has its rule."""
 
     INVALID_SYNTAX = "invalid-syntax"
     NEWER_SYNTAX = "newer-syntax"
@@ -24,7 +24,7 @@ class Unchecked:
 
 
 def unchecked(asked_for: Iterable[SourceError], reached: Iterable[InvalidSyntax]) -> list[Unchecked]:
-    """One for each file that was asked for. A file that they only lead to counts if Python could run it."""
+    """What to report of these errors. A file that was only reached counts if a newer Python could run it."""
     errors = {error.path: error for error in asked_for}
     invalid = {error.path: error for error in (*reached, *errors.values()) if isinstance(error, InvalidSyntax)}
     found = {path: _unreadable(error) for path, error in errors.items()}

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from gradrepair.static._entries import PROBE, Entry
+from gradrepair.static._entries import AS_HELPER, Entry
 from gradrepair.static._interpreter import digests
 from gradrepair.static._interpreter.graph import Node, result_of
 from gradrepair.static._interpreter.python import calls, expressions, names, objects, statements
@@ -25,7 +25,7 @@ class _Frame(Frame):
 
 
 def walk_from(project: Project, entry: Entry, route: Route, watch: Callable[[Walk, int], None] | None = None) -> Walk:
-    """However the walk ends, what it met until then stands."""
+    """Walk the program from the entry. However the walk ends, what it met until then stands."""
     walk = Walk(project, entry.path, route, _Frame, library)
     if watch:
         walk.tape.on_tick = lambda time: watch(walk, time)
@@ -43,7 +43,7 @@ def walk_from(project: Project, entry: Entry, route: Route, watch: Callable[[Wal
 
 @contextmanager
 def contained_failure(entry: Entry) -> Iterator[None]:
-    """A bug of ours, met in one definition, must not cost the findings in all the others."""
+    """Log and swallow a bug of ours, so that one definition does not cost the findings in all the others."""
     try:
         yield
     except Exception:
@@ -78,7 +78,7 @@ def _walk_definition(walk: Walk, module: Module, file: File, entry: Entry) -> No
     walk.frame = _Frame(walk, module, definition[0], module.variables)
     call = Call(walk.frame, definition[1], [], {})
     target = names.find_global(walk, module, entry.name)
-    if type(target) is Function and entry.method == PROBE:
+    if type(target) is Function and entry.method == AS_HELPER:
         call.args = [_input(call) for _ in target.node.args.args]
         for argument in call.args:
             argument.is_tensor = True
@@ -116,7 +116,7 @@ def _try_out(call: Call, instance: Instance, method: str) -> None:
 
 
 def _input(call: Call) -> Unknown:
-    """A module's first argument is taken to come from an earlier layer."""
+    """A stand-in for a module's first argument, which is taken to come from an earlier layer."""
     value = Unknown()
     value.tensor = result_of(Node("input", call.place, call.walk.tape.tick(), [], holds=False))
     return value

@@ -54,7 +54,7 @@ class Batch:
         return unchecked((result.error for result in results if result.error), reached)
 
     def findings(self, workspace: Workspace) -> list[Finding]:
-        """Called again, after a fix, it checks only the files whose findings that fix may have changed."""
+        """The findings of all files. After a fix, only those that it may have changed are checked again."""
         before, self._edited = self._edited, workspace.changed()
         changed = {path for path, _ in before.items() ^ self._edited.items()}
         tasks = [
@@ -67,7 +67,9 @@ class Batch:
             self._seen.covered |= result.survey.covered
         found = (finding for result in self._results.values() for finding in result.survey.findings)
         wanted = (
-            each for each in found if self._keep(each) and not (each._origin and self._seen.covers(each._origin.entry))
+            finding
+            for finding in found
+            if self._keep(finding) and not (finding._origin and self._seen.covers(finding._origin.entry))
         )
         return reportable(wanted, workspace)
 
@@ -107,7 +109,7 @@ def _start_worker(root: Path, buffers: dict[str, bytes]) -> None:
 
 
 def _end_with_parent() -> None:
-    """If that is killed, nothing else tells a worker to stop waiting for tasks."""
+    """Exit when the parent does. If that is killed, nothing else tells a worker to stop waiting for tasks."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
@@ -136,7 +138,7 @@ def _survey(project: Project, task: _Task) -> _Result:
 
 
 def _needs_no_tree(project: Project, path: str) -> bool:
-    """A file that cannot matter is only checked for syntax, which is cheaper without building its tree."""
+    """Whether the file is valid and cannot matter, which is cheaper to find out without building its tree."""
     units = project.workspace.units(path)
     if len(units) != 1 or units[0].cell is not None or "\r" in units[0].text or not is_inert(units[0].text):
         return False

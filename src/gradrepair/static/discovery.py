@@ -32,7 +32,7 @@ class Discovery:
         return _matches(self._excluded, path, is_folder=False)
 
     def files_under(self, folder: str) -> Iterator[str]:
-        """In a fixed order. A folder that was asked for by name is searched even if it is ignored."""
+        """The files to check, in a fixed order. A folder that was named is searched even if it is ignored."""
         inherited = tuple(rule for rule in _inherited_rules(folder) if not _matches((rule,), folder, is_folder=True))
         excluded = () if _matches(self._excluded, folder, is_folder=True) else self._excluded
         pending = [(folder, inherited)]
@@ -70,14 +70,14 @@ class Discovery:
 
 
 def _inherited_rules(folder: str) -> _Rules:
-    """Those of the folders above, up to the top of the git repository."""
+    """The ignore rules of the folders above, up to the top of the git repository."""
     above = [Path(folder), *Path(folder).parents]
-    top = next((index for index, each in enumerate(above) if os.path.exists(each / ".git")), None)
+    top = next((index for index, parent in enumerate(above) if os.path.exists(parent / ".git")), None)
     if top is None:
         return ()
     rules = _read_rules(str(above[top]), ".git/info/exclude")
-    for each in reversed(above[1 : top + 1]):
-        rules += _read_rules(str(each), ".gitignore")
+    for parent in reversed(above[1 : top + 1]):
+        rules += _read_rules(str(parent), ".gitignore")
     return rules
 
 
@@ -91,7 +91,7 @@ def _read_rules(folder: str, name: str) -> _Rules:
 
 
 def _is_pattern(line: str) -> bool:
-    """Git passes over a line that is none."""
+    """Whether the line is a valid pattern. Git passes over one that is not."""
     try:
         GitIgnoreSpec.from_lines([line])
     except (ValueError, re.error):  # the second for a range that runs backwards, as in [a-Z]

@@ -9,6 +9,7 @@ from gradrepair.static._interpreter.values import CONSTANTS, List, Unknown, Valu
 
 
 def content(tensor: Tensor) -> int:
+    """A digest of the tensor's values."""
     digest = tensor.variable.storage.content
     for view in tensor.window:
         digest = hash((view, digest))
@@ -29,11 +30,12 @@ def of(value: Value, depth: int = 3) -> int:
 
 
 def of_call(name: str, call: Call, flag: int | None = None, *, skip: int = 0) -> int:
-    """Without the `inplace` argument, and the first `skip` arguments."""
+    """A digest of the operation and its arguments, without `inplace` and the first `skip` of them."""
     keywords = sorted((keyword, of(value)) for keyword, value in call.kwargs.items() if keyword != "inplace")
     return hash((name.replace("_", ""), *map(of, call.args[skip:flag]), *keywords))
 
 
 def observe(walk: Walk, value: Value) -> None:
+    """Note that the value's tensors leave the program, so that an edit must keep them."""
     if walk.route.digests:
         walk.observed += map(of, tensors_in(value))

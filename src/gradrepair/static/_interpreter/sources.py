@@ -69,7 +69,7 @@ class File:
     @cached_property
     def star_imports(self) -> list[ast.ImportFrom]:
         statements = (statement for source in self.sources for statement in top_level(source.tree.body))
-        found = [each for each in statements if isinstance(each, ast.ImportFrom) and each.names[0].name == "*"]
+        found = [node for node in statements if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"]
         return found if len(found) <= _MOST_STAR_IMPORTS else []  # else one name would cost parsing a whole library
 
 
@@ -88,7 +88,7 @@ class Project:
         self.unparsed: dict[str, InvalidSyntax] = {}
 
     def file(self, path: str) -> File:
-        """Raises `SourceError` if it cannot be read, or is a script that does not parse."""
+        """The parsed file. Raises `SourceError` if it cannot be read, or is a script that does not parse."""
         self.consulted.add(path)
         try:
             return self._files(path)

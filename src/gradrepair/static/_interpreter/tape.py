@@ -99,7 +99,7 @@ class Tape:
             leaf.has_grad = leaf.has_grad and not to_none
 
     def backward(self, roots: list[Tensor], step: Step, only: list[Tensor] | None, *, accumulates: bool) -> int:
-        """Returns the number of nodes crossed."""
+        """Check and free the graph behind the roots, as a backward does. Returns the number of nodes crossed."""
         step.time = self.tick()
         graph = self._reachable(roots)
         wanted = None if only is None else {tensor.variable.node or tensor.variable for tensor in only}
@@ -145,7 +145,7 @@ class Tape:
         return sorted(seen, key=lambda node: -node.time)
 
     def _check(self, graph: list[Node], backward: Step) -> None:
-        """One hazard for each write, and at most one for updates and freed graph, which have one cause."""
+        """Record the backward's hazards: one for each write, and one for all updates and freed graph together."""
         writes: set[Write] = set()
         ordering = freed = None
         for node in graph:

@@ -119,7 +119,7 @@ class Function:
 
 @dataclass(eq=False)
 class Partial:
-    """Also a bound method."""
+    """A function with some of its arguments given, such as a bound method."""
 
     function: Value
     args: list[Value]

@@ -27,7 +27,7 @@ _EXACT_RANGE = 3
 
 
 def call_standard(call: Call, home: str, name: str) -> Value:
-    """MISSING if the function is not modelled."""
+    """Call a function of Python or of its standard library. MISSING if the function is not modelled."""
     first = call.args[0] if call.args else ()
     if home == "builtins":
         return _call_builtin(call, name, first)
@@ -153,7 +153,7 @@ def _is_instance(call: Call, value: Value, expected: Value) -> Value:
     if type(expected) is External and (answer := call.walk.library.is_instance(value, expected)) is not MISSING:
         return answer
     if type(expected) is tuple:
-        answers = [_is_instance(call, value, each) for each in expected[:16] if type(each) is not tuple]
+        answers = [_is_instance(call, value, option) for option in expected[:16] if type(option) is not tuple]
         return any(answer is True for answer in answers) or next((a for a in answers if a is not False), False)
     if kind is Unknown and not value.is_tensor:
         return value.fact(("isinstance", expected)) if type(expected) in (Class, External) else Unknown()

@@ -40,7 +40,7 @@ def evaluate_call(frame: Frame, node: ast.Call) -> Value:
         if keyword.arg:
             call.kwargs[keyword.arg] = value
         elif type(value) is Dict:
-            call.kwargs.update((key, each) for key, each in value.items.items() if type(key) is str)
+            call.kwargs.update((key, argument) for key, argument in value.items.items() if type(key) is str)
             call.open = call.open or not value.exact
         else:
             call.open = True
@@ -88,7 +88,7 @@ def instantiate(call: Call, cls: Class) -> Instance:
     elif instance.kind:
         call.walk.library.call_inherited(call, instance, "__init__")
     else:
-        bodies = (each.node.body for each in reversed(objects.ancestry(cls)))
+        bodies = (base.node.body for base in reversed(objects.ancestry(cls)))
         fields = [line.target for body in bodies for line in body if isinstance(line, ast.AnnAssign)]
         known = [field.id for field in fields if isinstance(field, ast.Name)]
         instance.attributes = {name: Unknown() for name in known if call.open}

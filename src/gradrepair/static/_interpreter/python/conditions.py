@@ -27,6 +27,7 @@ def choose(frame: Frame, node: ast.If) -> list[ast.stmt]:
 
 
 def holds(frame: Frame, node: ast.expr, prefer: bool = True) -> bool:
+    """Whether the condition is true. If that is unknown, the guess is `prefer`."""
     if type(node) is ast.BoolOp:
         answers = (holds(frame, value, prefer) for value in node.values)
         return all(answers) if type(node.op) is ast.And else any(answers)

@@ -45,7 +45,7 @@ def stepwise(call: Call, value: Value) -> List:
 
 
 def nth(source: List, index: int) -> Value:
-    """An item that a shortened list does not have is made up; the same tensor must not appear twice."""
+    """The item at the index. One that a shortened list lacks is made up, so that no tensor appears twice."""
     if index < len(source.items):
         return source.items[index]
     if source.uniform and type(source.items[0]) is Tensor:
@@ -123,7 +123,7 @@ def item(container: Value, index: Value) -> Value:
 
 
 def set_item(container: List | Dict, index: Value, value: Value) -> None:
-    """A value of MISSING deletes."""
+    """`container[index] = value`. A value of MISSING deletes."""
     if isinstance(container, Dict):
         if type(index) not in CONSTANTS:
             container.items, container.exact = {}, False
@@ -197,10 +197,10 @@ def _call_dict_method(call: Call, mapping: Dict, name: str, key: Value) -> Value
     return value
 
 
-def like(value: Value, depth: int = 2) -> Value:
+def another_like(value: Value, depth: int = 2) -> Value:
     """Another item of the same loop. A number stays, so that a schedule by remainders starts over."""
     if type(value) is tuple and depth:
-        return tuple(like(part, depth - 1) for part in value)
+        return tuple(another_like(part, depth - 1) for part in value)
     if type(value) is Unknown and value.integer:
         return unknown_integer()
     return value if type(value) in (Instance, int) else Unknown()

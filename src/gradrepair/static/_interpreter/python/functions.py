@@ -24,7 +24,7 @@ _WITHOUT_GRAD = re.compile(r"no_?grad|inference_mode|once_differentiable")
 
 
 def decorators(function: Function) -> list[str]:
-    return [names.last_name(each) for each in getattr(function.node, "decorator_list", ())]
+    return [names.last_name(decorator) for decorator in getattr(function.node, "decorator_list", ())]
 
 
 def call_function(call: Call, function: Function) -> Value:
@@ -64,7 +64,7 @@ def call_function(call: Call, function: Function) -> Value:
 
 
 def _is_endless(call: Call, function: Function) -> bool:
-    """Recursion over something unknown has no end that the walk could find."""
+    """Whether the call recurses over something unknown, which has no end that the walk could find."""
     if any(type(argument) in (Tensor, Instance, tuple, List, Dict) for argument in call.args[bool(function.owner) :]):
         return False
     frame: Frame | None = call.frame
@@ -76,7 +76,7 @@ def _is_endless(call: Call, function: Function) -> bool:
 
 
 def _only_sets_up(call: Call, function: Function) -> bool:
-    """A library's initialisers and checks of settings are slow to follow. Only a script's walk does that."""
+    """Whether the call is to an initialiser or a check of settings, which only a script's walk takes time for."""
     frame, script = call.frame, call.walk.script
     if function.scope.source.path == script or call.walk.modules[script].is_script:
         return False

@@ -14,17 +14,17 @@ def for_loop(frame: Frame, node: ast.For) -> Jump:
     walk, call = frame.walk, Call(frame, node.iter, [], {})
     source = containers.stepwise(call, frame.evaluate(node.iter))
     items, exact = list(source.items), source.exact
-    updates, began = [_updates(walk)], walk.steps
+    updates, began = [_last_update(walk)], walk.steps
     for index, item in enumerate(items):
         with _iteration(walk, began, stands_for_many=not exact and index > 0):
             targets.assign(frame, node.target, item)
             jump = frame.execute(node.body)
         if jump is ast.Break or jump is ast.Return:
             return jump if jump is ast.Return else None
-        updates.append(_updates(walk))
+        updates.append(_last_update(walk))
         # An update that only later iterations make, as under `if i % 4 == 3`, needs another round after it.
         if not exact and len(items) == 2 and index == 1 and updates[0] == updates[1] != updates[2]:
-            items += [containers.like(items[0]), containers.like(item)]
+            items += [containers.another_like(items[0]), containers.another_like(item)]
     return frame.execute(node.orelse)
 
 
@@ -69,7 +69,7 @@ def _generate(frame: Frame, generators: list[ast.comprehension], element: ast.ex
             made.items.append(frame.evaluate(element))
 
 
-def _updates(walk: Walk) -> int:
+def _last_update(walk: Walk) -> int:
     """The time of the latest update."""
     return next((step.time for step in reversed(walk.tape.steps[-32:]) if step.kind is EventKind.UPDATE), 0)
 

@@ -35,7 +35,7 @@ def ancestry(cls: Class) -> list[Class]:
             base = cls.scope.evaluate(node.value if type(node) is ast.Subscript else node)
             if type(base) is Class:
                 inherited = ancestry(base)
-                found = [each for each in found if each is cls or each not in inherited] + inherited
+                found = [ancestor for ancestor in found if ancestor is cls or ancestor not in inherited] + inherited
                 cls.torch_base, cls.foreign = cls.torch_base or base.torch_base, cls.foreign or base.foreign
             elif type(base) is not External or (
                 not cls.scope.inherit(cls, base) and base.name.rpartition(".")[2] not in _HARMLESS_BASES
@@ -50,15 +50,15 @@ def ancestry(cls: Class) -> list[Class]:
 
 def find_member(cls: Class, name: str, after: Class | None = None) -> Value:
     classes = cls.ancestry or ancestry(cls)
-    for each in classes[classes.index(after) + 1 :] if after in classes else classes:
-        value = each.attributes.get(name, MISSING)
-        if value is MISSING and (statement := _members(each).get(name)):
+    for ancestor in classes[classes.index(after) + 1 :] if after in classes else classes:
+        value = ancestor.attributes.get(name, MISSING)
+        if value is MISSING and (statement := _members(ancestor).get(name)):
             if isinstance(statement, ast.FunctionDef):
-                value = Function(statement, each.scope, each)
+                value = Function(statement, ancestor.scope, ancestor)
             else:
-                each.attributes[name] = Unknown()
-                value = each.scope.evaluate(statement)
-            each.attributes[name] = value
+                ancestor.attributes[name] = Unknown()
+                value = ancestor.scope.evaluate(statement)
+            ancestor.attributes[name] = value
         if value is not MISSING:
             return value
     return MISSING
@@ -85,7 +85,7 @@ def bind(call: Call, member: Value, receiver: Value) -> Value:
 
 
 def own_attribute(call: Call, instance: Instance, name: str) -> Value:
-    """MISSING unless the project's source, or a layer's constructor, gives the instance that attribute."""
+    """The attribute as the project's source, or a layer's constructor, gives it; else MISSING."""
     value = instance.attributes.get(name, MISSING)
     if value is MISSING and instance.cls:
         return bind(call, find_member(instance.cls, name), instance)
@@ -150,7 +150,7 @@ def named_children(container: Instance) -> list[tuple[Value, Value]]:
 
 
 def forget_state(instance: Instance) -> None:
-    """Code that is not at hand may have detached or emptied what the instance holds."""
+    """Make the instance's graph unknown, since code that is not at hand may have detached or emptied it."""
     for name, value in instance.attributes.items():
         if type(value) in (Tensor, Unknown, List, Dict, tuple) and any(t.variable.node for t in tensors_in(value)):
             instance.attributes[name] = Unknown()
@@ -175,7 +175,9 @@ def _members(cls: Class) -> dict[str, ast.FunctionDef | ast.expr]:
         members = vars(cls.node)["_members"] = {}
         for statement in cls.node.body:
             if isinstance(statement, ast.FunctionDef):
-                if not any(names.last_name(each) in ("setter", "deleter") for each in statement.decorator_list):
+                if not any(
+                    names.last_name(decorator) in ("setter", "deleter") for decorator in statement.decorator_list
+                ):
                     members[statement.name] = statement
             elif isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
                 for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:

@@ -160,7 +160,7 @@ def item(call: Call, container: Value, index: Value) -> Value:
 
 
 def set_item(call: Call, container: Value, index: Value, value: Value) -> None:
-    """A value of MISSING deletes."""
+    """`container[index] = value`. A value of MISSING deletes."""
     kind = type(container)
     if kind is Instance and container.children is not None:
         containers.set_item(container.children, index, value)
@@ -204,8 +204,8 @@ def _contains(container: Value, value: Value) -> Value:
         return value in container
     if type(container) in (tuple, List, Dict) and type(value) in CONSTANTS:
         items = container if type(container) is tuple else container.items
-        if any(type(each) in CONSTANTS and each == value for each in items):
+        if any(type(entry) in CONSTANTS and entry == value for entry in items):
             return True
-        if getattr(container, "exact", True) and all(type(each) in CONSTANTS for each in items):
+        if getattr(container, "exact", True) and all(type(entry) in CONSTANTS for entry in items):
             return False
     return Unknown()

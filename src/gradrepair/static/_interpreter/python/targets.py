@@ -8,7 +8,7 @@ from gradrepair.static._interpreter.values import MISSING, List, Unknown, Value
 
 
 def assign(frame: Frame, target: ast.expr, value: Value) -> None:
-    """A value of MISSING deletes."""
+    """Bind the value to the target. A value of MISSING deletes."""
     if type(target) is ast.Name:
         names.store(frame, target.id, Unknown() if value is MISSING else value)
         return

@@ -11,7 +11,7 @@ SAVE = External("ctx.save_for_backward")
 
 
 def apply(call: Call, cls: Class) -> Value:
-    """Its forward runs without grad, and says what is saved."""
+    """Call a custom `Function`. Its forward runs without grad, and says what is saved."""
     tape, context, saved, made = call.walk.tape, Instance(None, ""), List([]), None
     context.attributes["save_for_backward"] = Partial(SAVE, [saved])
     enabled, tape.grad_enabled = tape.grad_enabled, False
@@ -31,14 +31,17 @@ def apply(call: Call, cls: Class) -> Value:
         return result
     output = operations.detached(made)
     output.variable.node, output.variable.storage.trained = node, True
-    is_input = any(each.variable.storage is made.variable.storage for each in tensors_in(call.args))
+    is_input = any(given.variable.storage is made.variable.storage for given in tensors_in(call.args))
     if is_input and made.window:
         output.refuses = call.place
     return output if made.window or not is_input else result
 
 
 def checkpoint(call: Call) -> Value:
-    """What the block saves is dropped and made again, so no write after the block can reach it."""
+    """Call a checkpointed block.
+
+    What the block saves is dropped and made again, so no write after the block can reach it.
+    """
     nodes = call.walk.tape.nodes
     count = len(nodes)
     result = calls.call_value(call.using(*call.args[1:]), call.args[0])

@@ -136,7 +136,10 @@ def _call_torch(call: Call, home: str, name: str) -> Value:
 
 
 def _einsum(call: Call) -> Tensor:
-    """A product of two matrices saves them. With more dimensions, whether it saves copies depends on their order."""
+    """Apply `torch.einsum`.
+
+    A product of two matrices saves them. With more dimensions, whether it saves copies depends on their order.
+    """
     operands, equation = tensors_in(call.args), call.get(0, "equation")
     result = operations.combine(call, "einsum", operands, holds=len(operands) > 1)
     is_plain = type(equation) is str and re.fullmatch(r"(\w)(\w),\2(\w)->\1\3", equation.replace(" ", ""))

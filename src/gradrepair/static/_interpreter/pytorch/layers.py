@@ -58,7 +58,7 @@ def call_module(call: Call, module: Instance) -> Value:
         result = result if replaced is None else replaced
     module.called = True
     if module.cls:
-        call.walk.forwards += [(module, each.variable.node) for each in tensors_in(result) if each.variable.node]
+        call.walk.forwards += [(module, output.variable.node) for output in tensors_in(result) if output.variable.node]
     if module.hooked and type(result) is Tensor and result.requires_grad:
         result = operations.view_of(call.using(result), result, "nn.Identity", whole=True)
         result.refuses = call.place
@@ -112,7 +112,7 @@ def _run_sequence(call: Call, children: List) -> Value:
 
 
 def _renormalise(call: Call, weight: Tensor) -> None:
-    """An embedding with `max_norm` rewrites its table at each lookup."""
+    """Record the write by which an embedding with `max_norm` rewrites its table at each lookup."""
     write = Write(call.place, "embedding_renorm_", time=call.walk.tape.tick())
     call.walk.tape.writes.append(write)
     weight.variable.storage.writes += (write,)

@@ -12,12 +12,12 @@ RETURN_SELF = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat
 
 
 def call_method(call: Call, module: Instance, name: str) -> Value:
-    """MISSING if modules have no such method, or it is not modelled."""
+    """Call a method of `nn.Module`. MISSING if modules have no such method, or it is not modelled."""
     walk = call.walk
     if name in RETURN_SELF:
         if name in ("train", "eval"):
-            for each in descendants(walk, module):
-                each.attributes["training"] = name == "train" and call.get(0, "mode", True)
+            for part in descendants(walk, module):
+                part.attributes["training"] = name == "train" and call.get(0, "mode", True)
         elif name in ("double", "half", "bfloat16"):
             for tensor in parameters(walk, module):
                 tensor.unusual_dtype = True
@@ -35,8 +35,8 @@ def call_method(call: Call, module: Instance, name: str) -> Value:
         for tensor in parameters(walk, module):
             tensors.set_requires_grad(tensor, call.get(0, "requires_grad", True))
     elif name == "apply":
-        for each in descendants(walk, module):
-            calls.call_value(call.using(each), call.get(0, "fn"))
+        for part in descendants(walk, module):
+            calls.call_value(call.using(part), call.get(0, "fn"))
     elif name == "register_forward_hook":
         module.forward_hooks = (*module.forward_hooks[:8], call.get(0, "hook"))
         return Unknown()
@@ -64,7 +64,7 @@ def descendants(walk: Walk, module: Instance) -> list[Instance]:
 
 
 def parameters(walk: Walk, module: Instance) -> list[Tensor]:
-    held = (value for each in descendants(walk, module) for value in _held(each))
+    held = (value for part in descendants(walk, module) for value in _held(part))
     weights = (value.weight if type(value) is Unknown else value for value in held)
     return list(dict.fromkeys(value for value in weights if type(value) is Tensor and value.variable.parameter))
 
@@ -78,7 +78,10 @@ def presumed_weight(walk: Walk, module: Unknown) -> Tensor:
 
 
 def call_presumed(call: Call, weight: Tensor) -> Unknown:
-    """A network of more than one layer saves some of its weights, whatever they are."""
+    """Call a module whose source is not at hand.
+
+    A network of more than one layer saves some of its weights, whatever they are.
+    """
     result = Unknown()
     result.tensor = operations.combine(call, "", [weight, *tensors_in((*call.args, *call.kwargs.values()))], holds=True)
     if result.tensor.variable.node:

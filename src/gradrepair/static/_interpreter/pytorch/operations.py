@@ -56,7 +56,7 @@ def combine(call: Call, name: str, inputs: Sequence[Tensor], *, holds: bool = Fa
 
 
 def view_of(call: Call, tensor: Tensor, name: str, *, whole: bool = False) -> Tensor:
-    """The tensor is `call`'s first argument."""
+    """A view of the tensor, which is `call`'s first argument. `whole`: it is as contiguous as the tensor."""
     view = Tensor(tensor.variable if call.walk.tape.grad_enabled or not tensor.variable.node else _cut(tensor))
     vars(view).update(vars(tensor), variable=view.variable)
     view.strided = tensor.strided or not whole
@@ -123,6 +123,7 @@ def operands_of(call: Call, operation: Operation, *, surely: bool = True) -> lis
 
 
 def apply(call: Call, operation: Operation, operands: list[list[Tensor]], write: Write | None, digest: int) -> Value:
+    """Record the operation and what it saves, carry out its write if it has one, and return its result."""
     tape, returns = call.walk.tape, operation.returns
     first = operands[0][0] if operands[0] else None
     if first is None and returns in ("view", "parts", "input"):
@@ -170,6 +171,7 @@ def apply(call: Call, operation: Operation, operands: list[list[Tensor]], write:
 
 
 def overwrite(call: Call, tensor: Tensor, write: Write, node: Node | None, digest: int) -> None:
+    """Record a write into the tensor, and update the digest of its memory."""
     storage = tensor.variable.storage
     before, recorded = storage.content, call.walk.tape.write(tensor, write, node)
     if write.leaf and call.args:

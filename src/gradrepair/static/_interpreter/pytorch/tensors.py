@@ -35,7 +35,7 @@ def is_tensor(value: Value) -> Value:
 
 
 def call_method(call: Call, tensor: Tensor, name: str) -> Value:
-    """MISSING if no tensor method of that name is known."""
+    """Call a tensor's method. MISSING if none of that name is known."""
     variable = tensor.variable
     if name == "zero_" and tensor.gradient_of:
         tensor.gradient_of.zeroed_at += (call.walk.tape.time,)
@@ -69,7 +69,7 @@ def call_method(call: Call, tensor: Tensor, name: str) -> Value:
 
 
 def attribute(call: Call, tensor: Tensor, name: str) -> Value:
-    """MISSING if no tensor attribute of that name is known."""
+    """Read a tensor's attribute. MISSING if none of that name is known."""
     if name in _NOT_TENSORS:
         return unknown_integer() if name == "ndim" else Unknown()
     if name == "data":
@@ -133,7 +133,7 @@ def set_item(call: Call, tensor: Tensor, index: Value, value: Value, operator: s
 
 
 def operate(call: Call, operator: ast.AST, *, in_place: bool = False) -> Value:
-    """The operands are the call's arguments."""
+    """Apply an operator to the call's arguments."""
     if isinstance(operator, ast.cmpop):
         return operations.call_function(call, "eq", operator="eq")
     if isinstance(operator, ast.UAdd):
@@ -153,7 +153,10 @@ def _is_basic(index: Value) -> bool:
 
 
 def _convert(call: Call, tensor: Tensor, name: str) -> Value:
-    """Whether this copies depends on the device and dtype. A result of the model is taken to be in the right ones."""
+    """Apply `.to()`, `.float()` or the like.
+
+    Whether this copies depends on the device and dtype. A result of the model is taken to be in the right ones.
+    """
     arguments = [*call.args, *call.kwargs.values()]
     dtypes = {value.name for value in arguments if type(value) is External} - {"torch.float", "torch.float32"}
     if name == "type" and not arguments:
@@ -161,7 +164,7 @@ def _convert(call: Call, tensor: Tensor, name: str) -> Value:
     if any(word in dtype.lower() for dtype in dtypes for word in ("long", "int", "bool", "byte")):
         return call_method(call, tensor, "long")
     changes_dtype = bool(dtypes) or name in ("double", "half", "bfloat16") or (name == "float" and tensor.unusual_dtype)
-    changes_dtype = changes_dtype or any(each.unusual_dtype != tensor.unusual_dtype for each in tensors_in(arguments))
+    changes_dtype = changes_dtype or any(other.unusual_dtype != tensor.unusual_dtype for other in tensors_in(arguments))
     stays = tensor.variable.node is not None or (name == "float" and not tensor.integral)
     if stays and not changes_dtype and name != "cpu" and "copy" not in call.kwargs and not call.walk.tape.autocast:
         return tensor
