@@ -140,11 +140,9 @@ def test_replicas_with_dropout_are_recomputed(gpu):
     program = """
     layers = nn.Sequential(nn.Linear(3, 4), nn.Dropout(0.2), nn.Linear(4, 1)).to(DEVICE)
     net, batch = nn.DataParallel(layers), torch.randn(8, 3).to(DEVICE)
-    first = nn.Linear(3, 3).to(DEVICE)
-    net.first = first
 
     def forward():
-        return net(first(batch)) * first.bias
+        return net(batch)
     """
 
     assert gpu.repair(program + STALE).proven

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gradrepair.model import Reading
 from gradrepair.source import display_diff
 
 # Prints the most bytes that tensors held while `train` ran, on the device and on the host, as the allocators count.
@@ -180,3 +181,66 @@ def test_a_graph_that_left_the_device_serves_a_second_backward(accelerator):
 
     assert verdict.proven
     assert verdict.error == 0
+
+
+@pytest.mark.parametrize("cast", [False, True], ids=["float32", "autocast"])
+def test_a_block_that_runs_again_after_a_step_gives_the_gradients_of_its_first_run(machine, cast):
+    program = f"""
+    from torch.utils.checkpoint import checkpoint
+    net = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4), nn.Tanh()).to(DEVICE)
+    stem = nn.Linear(4, 4).to(DEVICE)
+    opt, stem_opt = (torch.optim.SGD(part.parameters(), lr=0.5) for part in (net, stem))
+    for step in range(3):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled={cast}):
+            y = checkpoint(net, stem(torch.randn(8, 4).to(DEVICE)), use_reentrant=False).float()
+        opt.zero_grad()
+        stem_opt.zero_grad()
+        y.square().mean().backward(inputs=list(net.parameters()), retain_graph=True)
+        opt.step()
+        y.mean().backward(inputs=list(stem.parameters()))
+        stem_opt.step()
+    """
+    step_last = program.replace("        opt.step()\n", "").replace("stem_opt.step()", "opt.step(); stem_opt.step()")
+
+    result = machine.judge(program, step_last)
+
+    assert result.repairs[0].fault.write.line == machine.line_of(program, "opt.step()")
+    assert (result.verdict.outcome, result.verdict.readings) == ("proven", (Reading.AS_WRITTEN,))
+    assert result.verdict.error == 0
+
+
+def test_every_way_of_checkpointing_gives_the_plain_gradients_and_no_fault(machine):
+    program = """
+    import functools
+    from torch.utils import checkpoint as checkpointing
+    checkpoint = functools.partial(checkpointing.checkpoint, use_reentrant=False)
+    layers = (nn.Linear(16, 16), nn.BatchNorm1d(16), nn.ReLU(inplace=True), nn.Dropout(0.3), nn.Linear(16, 16))
+    net = nn.Sequential(*layers).to(DEVICE)
+
+    def offloaded(x):
+        with torch.autograd.graph.save_on_cpu():
+            return checkpoint(net, x)
+
+    def selective(x):
+        kept = [torch.ops.aten.mul.Tensor, torch.ops.aten.sum.dim_IntList]  # the probe's checksums use these too
+        contexts = functools.partial(checkpointing.create_selective_checkpoint_contexts, kept)
+        return checkpoint(lambda x: (x * x).sum(1, keepdim=True).cos().exp(), x, context_fn=contexts)
+
+    def gradients(forward):
+        torch.manual_seed(0)
+        x = torch.randn(1024, 16).to(DEVICE).requires_grad_()
+        (first,) = torch.autograd.grad(forward(x).tanh().square().sum(), x, create_graph=True)
+        return torch.autograd.grad(first.square().sum(), x)[0]
+
+    nested = lambda x: checkpoint(lambda x: net[3:](checkpoint(net[:3], x)), x)
+    for forward in (functools.partial(checkpoint, net), nested, offloaded):
+        torch.testing.assert_close(gradients(forward), gradients(net))
+    if hasattr(checkpointing, "create_selective_checkpoint_contexts"):
+        x = torch.randn(1024, 16).to(DEVICE).requires_grad_()
+        plain = (x * x).sum(1, keepdim=True).cos().exp()
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (selective(x), plain)))
+    """
+
+    result = machine.explain(program)
+
+    assert (result.repairs, result.finished) == ((), True)

@@ -13,7 +13,7 @@ _memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 # Taken before the observer wraps them, since what we do with them is no write of the program's.
-_set_data = torch.Tensor.data.__set__  # type: ignore[attr-defined]
+set_data = torch.Tensor.data.__set__  # type: ignore[attr-defined]
 _set_storage = torch.Tensor.set_
 
 
@@ -66,7 +66,7 @@ def hollow(tensor: torch.Tensor) -> torch.Tensor:
     """An empty tensor of the same kind whose version goes on rising with that of a plain one."""
     with internals.without_dispatch_modes():
         alias = tensor.detach()
-        _set_data(alias, tensor.new_empty(0))
+        set_data(alias, tensor.new_empty(0))
     return alias
 
 

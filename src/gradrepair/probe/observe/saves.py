@@ -164,7 +164,13 @@ class Saves:
             self.on_first()
         number = internals.next_number()
         self._slot, self._number = self._slot + 1 if number == self._number else 0, number
-        saved = Saved(tensor, self._trails.here(), self._slot)
+        return self._watched(tensor, Saved(tensor, self._trails.here(), self._slot), keeper)
+
+    def watch(self, weight: torch.Tensor, needed_by: Saved) -> Saved:
+        """Watch a parameter as if it were saved, because a save will be computed from it again."""
+        return self._watched(weight, Saved(weight, needed_by.trail, needed_by.slot), Keeper.HOOKS)
+
+    def _watched(self, tensor: torch.Tensor, saved: Saved, keeper: Keeper) -> Saved:
         polled = (
             bool(self._plan.saves_to_poll)
             and self._trails.key(self._trails.innermost(saved.trail)) in self._plan.saves_to_poll
@@ -172,7 +178,7 @@ class Saves:
         address = saved.address
         if address and tensor.layout == torch.strided and not tensor.is_nested:
             small = keeper is Keeper.AUTOGRAD and tensor.is_cpu and tensor.nbytes <= _COPIED_AT_ONCE
-            saved.copy = self._copy(saved, address, lazy=not (small or polled) and memory.is_plain(tensor))
+            saved.copy = self._copy(saved, address, at_once=small or polled)
             saved.copy.wanted |= keeper is not Keeper.NOBODY
             saved.is_weight = not tensor.is_cpu and _is_weight(tensor)
         if self.on_save is not None:
@@ -275,7 +281,7 @@ class Saves:
             self._offloaded.add(saved.copy)
             saved.let_go()
 
-    def _copy(self, saved: Saved, address: int, lazy: bool) -> Copy:
+    def _copy(self, saved: Saved, address: int, at_once: bool) -> Copy:
         tensor = saved.tensor()
         assert tensor is not None
         view = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor.is_conj(), saved.version)
@@ -289,10 +295,10 @@ class Saves:
         if copy is None or not _lies_at(copy, address) or copy.is_outdated():
             if len(copies) % 64 == 63:
                 self._unblamed[address] = copies = dict(_alive(copies))
-            copy = Copy(tensor, saved.version, lazy=lazy)
+            copy = Copy(tensor, saved.version, lazy=not at_once and memory.is_plain(tensor))
             copies[view] = weakref.ref(copy)
             self._bytes += memory.compact(tensor).nbytes
-        elif not lazy:
+        elif at_once:
             copy.preserve()
         return copy
 
