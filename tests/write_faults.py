@@ -8,14 +8,18 @@ from pathlib import Path
 from gradrepair.model import Evidence, Fault, FaultKind
 from gradrepair.source import Workspace
 from gradrepair.source._lines import changes
+from gradrepair.verify.conditions import Patch, first_refusal
 
 ROOT = Path("/project")
 
 
-def proposals(transform, source, write, *, save=(), flag=(), kind=FaultKind.OVERWRITTEN, line_only=False, **evidence):
+def proposals(
+    transform, source, write, *, save=(), flag=(), kind=FaultKind.OVERWRITTEN, line_only=False, judged=False, **evidence
+):
     """Each candidate as "IDIOM: its new lines", with `|` between the lines.
 
     `write`, `save` and `flag` give a stack as the text of its expressions, outermost first.
+    With `judged`, one that the verifier's conditions refuse has REFUSED in place of its idiom.
     """
     workspace = Workspace(ROOT, {"train.py": ("import torch\n" + textwrap.dedent(source)).encode()})
     (unit,) = workspace.units("train.py")
@@ -32,7 +36,8 @@ def proposals(transform, source, write, *, save=(), flag=(), kind=FaultKind.OVER
     for candidate in transform.propose(fault, workspace):
         (edited,) = workspace.apply(candidate.edits).units("train.py")
         lines = [line for c in changes(unit.lines, edited.lines) for line in edited.lines[c.new_start : c.new_end]]
-        shown.append(f"{candidate.idiom.name}: {' | '.join(line.strip() for line in lines)}")
+        refused = judged and first_refusal(Patch(workspace, workspace.apply(candidate.edits), (fault,)))
+        shown.append(f"{'REFUSED' if refused else candidate.idiom.name}: {' | '.join(line.strip() for line in lines)}")
     return list(dict.fromkeys(shown))
 
 

@@ -58,6 +58,60 @@ BREAKS = [
     ("too_much_noise", "verify/agreement.py", "if _is_blurred(wanted, agreement)", "if False"),
     ("without_gradients", "verify/agreement.py", "if not informative", "if False"),
     ("tests/verify/test_reach.py", "verify/reach.py", "if not muted:", "if True:"),
+    (
+        "tests/conditions/test_lost_write.py::test_is_refused_where_another_holder_may_read_it",
+        "verify/conditions/lost_write.py",
+        "for write in change.lost_writes:\n        reshapes",
+        "for write in ():\n        reshapes",
+    ),
+    (
+        "tests/conditions/test_lost_write.py::test_every_call_of_a_layer_loses_its_write",
+        "verify/conditions/lost_write.py",
+        "_switched_off(change) if not exempt else ()",
+        "()",
+    ),
+    (
+        "tests/conditions/test_lost_write.py::test_each_caller_is_asked",
+        "analysis/aliases.py",
+        "if not lost:",
+        "if True:",
+    ),
+    (
+        "tests/conditions/test_added_copy.py::test_a_layer_may_write_into_the_copy",
+        "verify/conditions/added_copy.py",
+        "_copies_only_in(change.added, change.removed)",
+        "()",
+    ),
+    (
+        "tests/conditions/test_same_dtype_and_shape.py::test_a_dtype_behind_an_option_is_refused_even_after_a_whole_run",
+        "verify/conditions/same_dtype.py",
+        "not _was_tried(change, source, write)",
+        "False",
+    ),
+    (
+        "tests/conditions/test_same_dtype_and_shape.py::test_a_mask_must_have_the_rank_that_the_runs_saw",
+        "verify/conditions/same_shape.py",
+        "_varying_operand(change, write, selects=bool(calls & _SELECTING))",
+        "None",
+    ),
+    (
+        "tests/conditions/test_leaves_and_unreached_edits.py::test_a_leaf_whose_gradient_is_taken_later_keeps_its_flag",
+        "verify/conditions/leaf_gradient.py",
+        "yield from _lost_gradients(change)",
+        "pass",
+    ),
+    (
+        "tests/conditions/test_leaves_and_unreached_edits.py::test_any_other_edit_that_no_run_took_is_refused",
+        "verify/conditions/unreached_edit.py",
+        "if patch.coverage else ()",
+        "if False else ()",
+    ),
+    (
+        "tests/repair/test_unreached.py::test_a_patch_that_brings_in_a_fault_is_undecided",
+        "repair/_source_faults.py",
+        "[0] not in writes",
+        "[0] is None",
+    ),
 ]
 
 

@@ -42,7 +42,8 @@ def test_after_a_step_only_a_weight_that_the_source_names_is_copied(save, aliase
     ],
 )
 def test_the_first_copy_for_a_static_fault(lines, save, write, expected):
-    assert proposals(transform, forward(*lines), write, save=save)[0] == f"COPY: {expected}"
+    found = proposals(transform, "f = g = torch.nn.Linear(2, 2)\n" + forward(*lines), write, save=save, judged=True)
+    assert next(each for each in found if not each.startswith("REFUSED")) == f"COPY: {expected}"
 
 
 def test_the_copy_goes_where_the_caller_still_sees_the_write():

@@ -67,6 +67,7 @@ def test_without_a_flag_stack_the_called_attribute_is_looked_up():
     assert found == ["PLAIN: self.act = nn.ReLU(False)"]
 
 
-def test_it_ranks_with_the_copies_if_a_skip_connection_reads_the_input():
-    source = forward("y = self.act(x)", "return x + y") + "nn.ReLU(True)"
-    assert proposals(transform, source, "self.act(x)", flag="nn.ReLU(True)") == ["COPY: nn.ReLU(False)"]
+def test_it_is_refused_if_a_skip_connection_reads_the_input():
+    source = forward("y = self.act(x)", "return x + y") + "net.act = nn.ReLU(True)"
+    found = proposals(transform, source, "self.act(x)", flag="nn.ReLU(True)", judged=True)
+    assert found == ["REFUSED: net.act = nn.ReLU(False)"]

@@ -26,6 +26,6 @@ def test_the_variable_is_bound_to_the_value(write, expected):
     assert rewritten(write) == [f"PLAIN: {expected}"]
 
 
-def test_a_write_that_the_caller_needs_ranks_with_the_copies():
+def test_a_write_that_the_caller_needs_is_refused():
     source = forward("x[:] = g(x)", "print(x)")
-    assert proposals(transform, source, "x[:] = g(x)") == ["COPY: x = g(x)"]
+    assert proposals(transform, source, "x[:] = g(x)", judged=True) == ["REFUSED: x = g(x)"]

@@ -43,10 +43,10 @@ def test_in_an_expression_only_the_underscore_goes():
 
 @pytest.mark.parametrize(
     ("write", "later", "idiom"),
-    [("x[0].exp_()", "x[1]", "PLAIN"), ("x[0].exp_()", "x", "COPY"), ("x.view(2, 2).t_()", "x", "PLAIN")],
+    [("x[0].exp_()", "x.size(0)", "PLAIN"), ("x[0].exp_()", "x", "REFUSED"), ("x.view(2, 2).t_()", "x", "PLAIN")],
 )
 def test_a_write_through_a_view_matters_only_to_those_who_see_it(write, later, idiom):
-    (found,) = proposals(transform, forward(f"y = {write}", f"return y + {later}"), write)
+    (found,) = proposals(transform, forward("x = x * 2", f"y = {write}", f"return y + {later}"), write, judged=True)
     assert found == f"{idiom}: y = {write.replace('_', '')}"
 
 
@@ -57,8 +57,10 @@ def test_a_line_alone_is_narrowed_by_the_operation():
 
 
 def test_a_variable_that_is_read_again_gets_the_new_value():
-    found = proposals(transform, forward("y = x.mul_(2).sum()", "return x + y"), "x.mul_(2)")
-    assert found == ["PLAIN: x = x.mul(2) | y = x.sum()", "COPY: y = x.mul(2).sum()"]
+    found = proposals(
+        transform, forward("x = x.exp()", "y = x.mul_(2).sum()", "return x + y"), "x.mul_(2)", judged=True
+    )
+    assert found == ["PLAIN: x = x.mul(2) | y = x.sum()", "REFUSED: y = x.mul(2).sum()"]
 
 
 @pytest.mark.parametrize(

@@ -44,22 +44,23 @@ def test_spelled_out(write, expected, line_only):
 
 @pytest.mark.parametrize("aliases", [(), (("y", "z"),)], ids=["static", "observed"])
 @pytest.mark.parametrize(
-    ("later", "idiom"), [("return y + z", "COPY"), ("return z.view_as(y) * y.shape[0]", "PLAIN"), ("return z", "PLAIN")]
+    ("later", "idiom"),
+    [("return y + z", "REFUSED"), ("return z.view_as(y) * y.shape[0]", "PLAIN"), ("return z", "PLAIN")],
 )
-def test_it_ranks_with_the_copies_if_an_alias_is_read_afterwards(aliases, later, idiom):
+def test_it_is_refused_if_an_alias_is_read_afterwards(aliases, later, idiom):
     source = forward("y = x.exp()", "z = y", "z += 1", later)
-    assert proposals(transform, source, "z += 1", write_aliases=aliases) == [f"{idiom}: z = z + 1"]
+    assert proposals(transform, source, "z += 1", write_aliases=aliases, judged=True) == [f"{idiom}: z = z + 1"]
 
 
-def test_it_ranks_with_the_copies_if_the_caller_reads_its_argument_afterwards():
+def test_it_is_refused_if_the_caller_reads_its_argument_afterwards():
     source = forward("x += 1", "return x") + "b = forward(None, a)\nloss = a * b"
-    found = proposals(transform, source, ["forward(None, a)", "x += 1"], write_aliases=(("a",), ("x",)))
-    assert found == ["COPY: x = x + 1"]
+    found = proposals(transform, source, ["forward(None, a)", "x += 1"], write_aliases=(("a",), ("x",)), judged=True)
+    assert found == ["REFUSED: x = x + 1"]
 
 
 def test_other_pieces_of_one_tensor_do_not_rely_on_the_write():
-    source = forward("q, k = x.chunk(2)", "q *= 2", "return q @ k")
-    assert proposals(transform, source, "q *= 2", write_aliases=(("x", "q", "k"),)) == ["PLAIN: q = q * 2"]
+    source = forward("q, k = x.exp().chunk(2)", "q *= 2", "return q @ k")
+    assert proposals(transform, source, "q *= 2", judged=True) == ["PLAIN: q = q * 2"]
 
 
 def test_writes_in_a_row_are_also_offered_together():
@@ -67,24 +68,25 @@ def test_writes_in_a_row_are_also_offered_together():
     assert found == ["PLAIN: x = x * 2", "PLAIN: x = x * 2 | x = x.clamp(0)"]
 
 
-def scaled_among_pieces(*lines, finished):
-    source = forward("whole = self.project(x)", *lines, "q *= 2", "return q @ k")
-    return proposals(transform, source, "q *= 2", write_aliases=(("whole", "a", "b", "q", "k"),), finished=finished)
+def scaled_among_pieces(*lines):
+    helpers = "def heads(t, count=2): return t.view(count, -1)\ndef halves(t): return t.chunk(2)\n"
+    source = helpers + forward("whole = x.exp()", *lines, "q *= 2", "return q @ k")
+    return proposals(transform, source, "q *= 2", judged=True)
 
 
-@pytest.mark.parametrize("finished", [True, False])
 @pytest.mark.parametrize(
     "lines",
     [
-        ["a, b = whole.chunk(2)", "q = self.heads(a, self.count)", "k = self.heads(b)"],
+        ["a, b = whole.chunk(2)", "q = heads(a, self.count)", "k = heads(b)"],
         ["a, b = torch.split(whole, (2, 4))", "q = heads(a)", "k, v = [heads(t) for t in b.chunk(2)]"],
         ["q, k = (heads(t) for t in whole.chunk(2))"],
         ["a = whole.chunk(2)", "q, k = map(lambda t: heads(t), a)"],
+        ["q, k = halves(whole)"],
     ],
     ids=str,
 )
-def test_other_pieces_of_a_split_do_not_see_the_write(lines, finished):
-    assert scaled_among_pieces(*lines, finished=finished) == ["PLAIN: q = q * 2"]
+def test_other_pieces_of_a_split_do_not_see_the_write(lines):
+    assert scaled_among_pieces(*lines) == ["PLAIN: q = q * 2"]
 
 
 @pytest.mark.parametrize(
@@ -102,5 +104,4 @@ def test_other_pieces_of_a_split_do_not_see_the_write(lines, finished):
     ids=str,
 )
 def test_a_name_that_may_overlap_still_has_to_see_the_write(lines):
-    assert scaled_among_pieces(*lines, finished=True) == ["COPY: q = q * 2"]
-    assert scaled_among_pieces(*lines, finished=False) == []
+    assert scaled_among_pieces(*lines) == ["REFUSED: q = q * 2"]

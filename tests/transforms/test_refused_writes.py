@@ -54,10 +54,13 @@ def test_an_update_inside_an_expression_gets_its_own_line():
     assert found == ["PLAIN: with torch.no_grad(): | w.clamp_(0) | y = x @ w"]
 
 
-@pytest.mark.parametrize(("later", "evidence"), [("print(q.grad)", {}), ("", {"updates_leaf": True})])
-def test_requires_grad_stays_where_it_is_needed(later, evidence):
+@pytest.mark.parametrize(
+    ("later", "evidence", "expected"),
+    [("print(q.grad)", {}, ["REFUSED: q = torch.eye(2)"]), ("", {"updates_leaf": True}, [])],
+)
+def test_requires_grad_stays_where_it_is_needed(later, evidence, expected):
     source = f"q = torch.eye(2, requires_grad=True)\nq[0, 1] = a\n{later}"
-    assert on_leaf(drop_requires_grad, source, "q[0, 1]", **evidence) == []
+    assert on_leaf(drop_requires_grad, source, "q[0, 1]", judged=True, **evidence) == expected
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from gradrepair.analysis.access import dotted, own_parts, same
 from gradrepair.analysis.blocks import block_of, enclosing, loops_around
 from gradrepair.analysis.flow import nested
 from gradrepair.analysis.indexing import Indexing, assigned_through, indexing, is_number
-from gradrepair.analysis.sizes import Size, allocated_size, allocation, counter_range, size
+from gradrepair.analysis.sizes import Size, allocated_size, allocation, counter_range, size, size_of
 from gradrepair.analysis.values import assignments, value_given
 from gradrepair.analysis.writes import Write
 
@@ -58,6 +58,24 @@ def find_filling(write: Write) -> Filling | None:
     if reads is None or (reads and (inner or isinstance(index.picks[0], ast.Slice))) or any(early):
         return None
     return Filling(name, made[0], steps, [w for w in writes if isinstance(w, ast.Assign)], index, reads, inner)
+
+
+def maps_rows(write: Write, loop: ast.For, index: Indexing) -> bool:
+    """Each pass reads its own row only, and does not read it again once it has written it."""
+    if not isinstance(index.tensor, ast.Name) or len(index.picks) != 1 or loop.orelse or not write.target:
+        return False
+    if counter_range(write, loop) != (dotted(index.picks[0]), Counter(), size_of(index.tensor, index.dim)):
+        return False
+    for statement in list(nested(loop))[1:]:
+        if isinstance(statement, ast.Break | ast.Continue):
+            return False
+        for node in mentions(statement, index.tensor.id):
+            row = write.unit.parent(node)
+            too_late = write.flow.position[statement] > write.flow.position[write.statement]
+            written = statement is not write.statement and index.tensor.id in write.flow.binds(statement)
+            if too_late or written or not row or not same(row, write.target):
+                return False
+    return True
 
 
 def mentions(statement: ast.stmt, name: str) -> list[ast.Name]:

@@ -131,7 +131,8 @@ class Project:
     @cached_property
     def texts(self) -> dict[str, str]:
         found = {}
-        for path in dict.fromkeys([*self.entered, *scripts(self.workspace)]):
+        unsaved = (path for path in self.workspace.overlay() if path.endswith(".py"))
+        for path in dict.fromkeys([*self.entered, *unsaved, *scripts(self.workspace)]):
             with suppress(GradrepairError):  # a file that cannot be read does not run either
                 found[path] = "\n".join(unit.text for unit in self.workspace.units(path))
         return found

@@ -76,7 +76,7 @@ def find_writes(fault: Fault, workspace: Workspace) -> list[Write]:
         places = list(_on_the_line(frame, fault.evidence.operation))
     return [
         Write(
-            frame.unit, statement, node, frame.aliases, _target(node, frame.aliases), tuple(callers), fault, workspace
+            frame.unit, statement, node, frame.aliases, target_of(node, frame.aliases), tuple(callers), fault, workspace
         )
         for statement, node in places
     ]
@@ -86,7 +86,11 @@ def written_by(statement: ast.stmt) -> tuple[ast.AST, ast.expr] | None:
     """For a statement that is nothing but a write: the node that writes, and what it writes."""
     if stored := _stored(statement):
         return statement, stored
-    if isinstance(statement, ast.Expr) and is_explicit(statement.value) and (target := _target(statement.value, None)):
+    if (
+        isinstance(statement, ast.Expr)
+        and is_explicit(statement.value)
+        and (target := target_of(statement.value, None))
+    ):
         return statement.value, target
     return None
 
@@ -138,7 +142,7 @@ def _assigns_to(statement: ast.stmt, node: ast.AST) -> bool:
     return isinstance(statement, ast.Assign | ast.AugAssign) and isinstance(getattr(node, "ctx", None), ast.Store)
 
 
-def _target(node: ast.AST, aliases: tuple[str, ...] | None) -> ast.expr | None:
+def target_of(node: ast.AST, aliases: tuple[str, ...] | None) -> ast.expr | None:
     if not isinstance(node, ast.Call):
         return _stored(node)
     out = next((k.value for k in node.keywords if k.arg == "out"), None)

@@ -71,4 +71,4 @@ def apply(
             with progress(verbose) as listener:
                 result = repair(job.target, job.options, listener=listener, launcher=launcher)
         Delivery(report_format, verbose, in_place=not (dry_run or check), patch_file=patch).deliver(result)
-    raise typer.Exit(1 if result.repairs and (check or not result.proven) else 0)
+    raise typer.Exit(1 if result.leaves_a_fault or (check and result.workspace.changed()) else 0)

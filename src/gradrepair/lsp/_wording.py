@@ -12,6 +12,8 @@ from gradrepair.static import Finding
 
 
 def summary(result: Result) -> str:
+    if result.unreached:
+        return f"the source shows {counted(len(result.unreached), 'fault')} that no run reached; see the server's log"
     if not result.repairs:
         return f"no fault seen in {counted(result.iterations, 'iteration')}"
     if result.verdict and result.proven:

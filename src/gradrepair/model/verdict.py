@@ -20,6 +20,7 @@ class Verdict:
     parameter: str | None = None  # whose gradient is wrong
     step: int | None = None  # and at which of its updates, from 1
     finished: bool = False  # the program ran to its own end
+    condition: str | None = None  # the one that the source does not show, if that is why it is undecided
     untaken: tuple[Site, ...] = ()  # edited statements that no run reached, as placed in the edited source
     used_noise: bool = False  # a difference beyond rounding passed, as no larger than that between reference runs
 

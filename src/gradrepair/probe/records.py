@@ -50,6 +50,8 @@ class Plan(Setup):
     # How far to go. The first run decides; the others are told where it stopped.
     steps: int = 1000
     seconds: float = float("inf")
+    at_least: int = 0  # iterations, for a fault that is known to come late
+    most_effort: float = float("inf")  # while no fault has been met
     until: dict[str, dict[str, int]] | None = None  # for each rank, how often each leaf must be updated
     backwards: int | None = None  # the most backwards; the goal itself where nothing is updated
 

@@ -15,16 +15,16 @@ def cautions(repairs: Iterable[Repair]) -> list[str]:
     for repair in repairs:
         if repair.candidate and repair.candidate.reading == Reading.TRUNCATED:
             notes.append(_STILL_CARRIED)
-        if (plain := _plain_edit_that_trains_otherwise(repair)) and repair.fault.write:
+        if (plain := _plain_edit_that_loses_the_write(repair)) and repair.fault.write:
             notes.append(
-                f"other code reads what the write on line {repair.fault.write.line} leaves behind, and the patch "
-                f"keeps that. If it is an accident, {plain}, which changes what the model computes"
+                f"other code may read what the write on line {repair.fault.write.line} leaves behind, and the patch "
+                f"keeps that. If it is an accident, {plain}, which may change what the model computes"
             )
     return list(dict.fromkeys(notes))
 
 
-def _plain_edit_that_trains_otherwise(repair: Repair) -> str | None:
+def _plain_edit_that_loses_the_write(repair: Repair) -> str | None:
     if repair.fault.kind not in _WRITES or not repair.candidate or repair.candidate.idiom is not Idiom.COPY:
         return None
     tried = (each for each in repair.rejected if each.candidate.transform != repair.candidate.transform)
-    return next((each.candidate.summary for each in tried if each.verdict.parameter), None)
+    return next((each.candidate.summary for each in tried if each.verdict.condition == "lost-write"), None)

@@ -1,5 +1,6 @@
 """The three jobs that run the program: repair, explain and verify."""
 
+import os
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -12,9 +13,10 @@ from gradrepair.repair._advice import advised
 from gradrepair.repair._alternatives import alternatives, other_readings, second_opinion
 from gradrepair.repair._cautions import cautions
 from gradrepair.repair._newer_syntax import too_new
-from gradrepair.repair._search import Search
+from gradrepair.repair._search import Search, Solution
+from gradrepair.repair._source_faults import SourceFaults
 from gradrepair.repair._tidy import tidied
-from gradrepair.repair._unreached import unreached_faults
+from gradrepair.repair._unreached import iteration_of_next_fault, mended_unseen
 from gradrepair.repair.result import Listener, Result
 from gradrepair.run import Launcher, checking_support
 from gradrepair.source import Workspace
@@ -40,7 +42,7 @@ def repair(
     if options.transforms:
         check_names(options.transforms)
     with _diagnosed(target, options, workspace, listener, launcher) as diagnosis:
-        solution = Search(diagnosis, options, listener).solve()
+        diagnosis, source, solution = _solved(diagnosis, target, options, listener)
         result = Result(solution.workspace, solution.repairs, solution.verdict)
         if solution.proven:
             if options.alternatives and _is_cheap(diagnosis):
@@ -48,11 +50,12 @@ def repair(
             else:
                 notes = (f"`--reading {reading}` fits too, and was not tried" for reading in other_readings(solution))
                 result = replace(result, notes=tuple(notes))
-            solution = tidied(diagnosis, solution)
+            if not source.brought_by((leaner := tidied(diagnosis, solution)).workspace):
+                solution = leaner
             result = replace(result, notes=(*result.notes, *cautions(solution.repairs)))
-            if solution.verdict and not solution.verdict.finished:
-                listener.status("checking the code that the run did not reach")
-                result = replace(result, notes=(*unreached_faults(solution.workspace, solution.repairs), *result.notes))
+        if solution.proven or not solution.repairs:
+            solution, unreached = mended_unseen(diagnosis, solution, source, options)
+            result = replace(result, unreached=unreached)
         return _completed(replace(result, workspace=solution.workspace, verdict=solution.verdict), diagnosis)
 
 
@@ -93,8 +96,37 @@ def verify(
             verdict = _right_if_meant(diagnosis, patched) or verdict
         if verdict.outcome == "wrong":
             verdict = _blame.confirmed(verdict, diagnosis.runs, patched, diagnosis.run(patched))
+        if verdict.proven and (left := _source_faults(diagnosis, target).first_left_in(patched)):
+            verdict = replace(verdict, outcome="undecided", reason=left)
         notes = second_opinion(diagnosis, patched, verdict, options, listener)
         return _completed(Result(patched, repairs, verdict, notes=tuple(notes)), diagnosis)
+
+
+def _solved(
+    diagnosis: Diagnosis, target: Target, options: Options, listener: Listener
+) -> tuple[Diagnosis, SourceFaults, Solution]:
+    """Search, and search again on longer runs whenever going on meets another fault that the source shows."""
+    while True:
+        source = _source_faults(diagnosis, target)
+        solution = Search(diagnosis, options, listener, source.brought_by).solve()
+        listener.status("checking the code that the run did not reach")
+        if (solution.repairs and not solution.proven) or not source.left_in(solution.workspace):
+            return diagnosis, source, solution
+        iteration = iteration_of_next_fault(diagnosis, solution.workspace)
+        if iteration is None:
+            return diagnosis, source, solution
+        listener.status(f"running the program up to another fault, in iteration {iteration}")
+        runs = diagnosis.runs.anew(diagnosis.runs.original, steps=max(options.steps, iteration), at_least=iteration)
+        if runs.begin(diagnosis.plain).iterations < iteration:
+            return diagnosis, source, solution
+        diagnosis = Diagnosis(runs, diagnosis.plain, options.reading)
+
+
+def _source_faults(diagnosis: Diagnosis, target: Target) -> SourceFaults:
+    original = diagnosis.runs.original
+    scripts = (word for word in target.command if word.endswith((".py", ".ipynb")))
+    paths = [os.path.realpath(target.directory / script) for script in scripts]
+    return SourceFaults(original, [seen.fault for seen in diagnosis.sighted(original)], paths)
 
 
 def _is_cheap(diagnosis: Diagnosis) -> bool:

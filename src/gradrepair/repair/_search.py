@@ -1,6 +1,6 @@
 """The loop: take the first fault, try its candidates, keep one that removes it, and go on with the next."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
 from gradrepair.model import Attempt, Candidate, Fault, FaultKind, Options, Repair, Site, Verdict
@@ -15,7 +15,7 @@ from gradrepair.verify.diagnosis import Diagnosis
 from gradrepair.verify.observed import Observed
 from gradrepair.verify.proof import judge_edit, prove, refused_before_running
 
-_MOST_CANDIDATES = 16  # for one fault under one reading
+_MOST_CANDIDATES = 16  # that are run, for one fault under one reading
 _MOST_HALF_STEPS = 3  # edits in a row that only lessen a fault, or trade it for another
 _TRIES, _TRIES_PER_FAULT = 40, 16
 
@@ -41,6 +41,7 @@ class Search:
     diagnosis: Diagnosis
     options: Options
     listener: Listener
+    new_fault_in: Callable[[Workspace], str | None] = lambda workspace: None  # why it may not be written, if so
     _tries_left: int = field(default=_TRIES, init=False)
 
     def solve(self) -> Solution:
@@ -81,7 +82,10 @@ class Search:
             solution = replace(solution, repairs=tuple(each for each in solution.repairs if each.candidate))
         self.listener.status("proving the patch")
         readings = {candidate.reading for candidate in solution.candidates}
-        return replace(solution, verdict=prove(self.diagnosis, solution.workspace, readings), stuck=frozenset())
+        verdict = prove(self.diagnosis, solution.workspace, readings)
+        if verdict.proven and (reason := self.new_fault_in(solution.workspace)):
+            verdict = replace(verdict, outcome="undecided", reason=reason)
+        return replace(solution, verdict=verdict, stuck=frozenset())
 
     def _steps(
         self, workspace: Workspace, seen: Observed, rejected: list[Attempt], allow_half: bool
@@ -89,15 +93,18 @@ class Search:
         """Edits that train rightly. Within each reading, those that remove the whole fault come first."""
         candidates = self._candidates(workspace, seen.fault)
         for reading in dict.fromkeys(candidate.reading for candidate in candidates):
-            halves = []
-            for candidate in [each for each in candidates if each.reading == reading][:_MOST_CANDIDATES]:
+            halves, run = [], 0
+            for candidate in (each for each in candidates if each.reading == reading):
                 if self._tries_left <= 0:
                     return
+                if run >= _MOST_CANDIDATES:
+                    break
                 edited = workspace.apply(candidate.edits)
                 if refused := refused_before_running(Patch(workspace, edited, (seen.fault,), (reading,))):
                     rejected.append(Attempt(candidate, refused))
                     continue
                 self._tries_left -= 1
+                run += 1
                 self.listener.status(f"trying {candidate.transform}: {candidate.summary}")
                 if candidate is candidates[0]:
                     edited = self._tidied_ahead(workspace, edited, seen, candidate)

@@ -1,42 +1,65 @@
-"""Faults that the patched source still shows, which a run that was cut short may not have come to."""
+"""Faults that the source shows and no run has met: go on until they are reached, or else mend them unseen."""
 
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from dataclasses import replace
 
-from gradrepair.model import Fault, GradrepairError, Repair, Site
+from gradrepair.model import Evidence, Fault, Options, Repair
+from gradrepair.repair._search import Solution, as_unedited
+from gradrepair.repair._source_faults import SourceFaults
 from gradrepair.source import Workspace
+from gradrepair.verify.diagnosis import Diagnosis
+from gradrepair.verify.proof import prove
+
+# What is spent on reaching such a fault. See `Trace.effort`.
+_MOST_ITERATIONS = 5000
+_MOST_EFFORT = 8.0
+
+_ADVICE = (
+    "Mend it by hand, or apply again with settings that get there. "
+    "If it can never happen, put `# gradrepair: ignore` on the line"
+)
 
 
-def unreached_faults(patched: Workspace, repairs: Sequence[Repair]) -> list[str]:
-    """Notes. Like the places of faults, theirs are in the unedited source."""
-    proven = {_lines(repair.fault, patched.unedited()) for repair in repairs}
-    notes = []
-    for fault in _static_faults(patched, repairs):
-        if fault.write and _lines(fault, patched) not in proven:
-            needed = f", for the backward at {_place(fault.backward, patched)}" if fault.backward else ""
-            notes.append(
-                f"the patched source still shows a fault in code that the run may not have reached: {fault.kind} at "
-                f"{_place(fault.write, patched)}{needed}. To repair it, apply again with settings that get there sooner"
-            )
-    return list(dict.fromkeys(notes))
+def iteration_of_next_fault(diagnosis: Diagnosis, patched: Workspace) -> int | None:
+    """Run the patched program on, for as long as that is affordable. None if it meets no fault."""
+    run = diagnosis.run(patched)
+    is_spent = run.iterations >= _MOST_ITERATIONS or any(trace.effort >= _MOST_EFFORT for trace in run.traces)
+    if run.finished or run.error or is_spent or len(run.traces) != 1:
+        return None
+    farther = diagnosis.runs.anew(patched, steps=_MOST_ITERATIONS, most_effort=_MOST_EFFORT)
+    iterations = (
+        facts.iteration for facts in farther.get(patched, diagnosis.plain).faults if not facts.bypasses_autograd
+    )
+    return min((iteration for iteration in iterations if iteration > run.iterations), default=None)
 
 
-def _static_faults(patched: Workspace, repairs: Sequence[Repair]) -> Iterator[Fault]:
-    from gradrepair.static import check_file  # slow to import, and most runs do without it
+def mended_unseen(
+    diagnosis: Diagnosis, solution: Solution, source: SourceFaults, options: Options
+) -> tuple[Solution, tuple[Repair, ...]]:
+    """The solution with each fix that the source shows to be safe, and all such faults, with a fix or without."""
+    if not source.left_in(solution.workspace):
+        return solution, ()
+    from gradrepair.static import best_fix  # slow to import
 
-    # A finding belongs to the file of its write, which an edit to the backward leaves as it was.
-    writes = (repair.fault.write.path for repair in repairs if repair.fault.write)
-    for path in filter(patched.editable, dict.fromkeys([*patched.changed(), *writes])):
-        with suppress(GradrepairError):
-            yield from (finding.fault for finding in check_file(path, patched))
+    mended: list[Repair] = []
+    workspace, tried = solution.workspace, set[Fault]()
+    while finding := next((f for f in source.left_in(workspace) if _shown(f.fault, workspace) not in tried), None):
+        tried.add(fault := _shown(finding.fault, workspace))
+        fix = best_fix(finding, workspace, unsafe=False, may_edit=workspace.editable)
+        if fix and fix.safe and fix.candidate.transform in (options.transforms or [fix.candidate.transform]):
+            mended.append(Repair(fault, fix.candidate))
+            workspace = workspace.apply(fix.candidate.edits)
+    if mended:
+        readings = {repair.candidate.reading for repair in (*solution.repairs, *mended) if repair.candidate}
+        verdict = prove(diagnosis, workspace, readings, [repair.fault for repair in mended])
+        if verdict.proven and not source.brought_by(workspace):
+            solution = replace(solution, workspace=workspace, verdict=verdict)
+        else:
+            mended = []
+    left = (_shown(finding.fault, solution.workspace) for finding in source.left_in(solution.workspace))
+    return solution, (*mended, *(Repair(replace(fault, advice=fault.advice or _ADVICE)) for fault in left))
 
 
-def _lines(fault: Fault, workspace: Workspace) -> tuple[str | None, ...]:
-    return tuple(_place(site, workspace) if site else None for site in (fault.save, fault.write, fault.backward))
-
-
-def _place(site: Site, workspace: Workspace) -> str:
-    site = workspace.original(site)
-    cell = "" if site.cell is None else f" cell {site.cell}"
-    return f"{os.path.relpath(site.path, workspace.root)}{cell}:{site.line}"
+def _shown(fault: Fault, workspace: Workspace) -> Fault:
+    """With its places in the unedited source, and without the evidence, whose places are not."""
+    evidence = Evidence(operation=fault.evidence.operation, module=fault.evidence.module)
+    return replace(as_unedited(fault, workspace), evidence=evidence)

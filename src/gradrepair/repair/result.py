@@ -16,11 +16,17 @@ class Result:
     iterations: int = 0  # how far the unedited program was watched
     finished: bool = False  # it ran to its own end
     notes: tuple[str, ...] = ()
+    unreached: tuple[Repair, ...] = ()  # faults that only the source shows; those with no candidate are still there
 
     @property
     def proven(self) -> bool:
-        """The patch is proven and leaves no fault, so it may be written."""
+        """The patch is proven and leaves no fault that a run has met, so it may be written."""
         return self.verdict is not None and self.verdict.proven
+
+    @property
+    def leaves_a_fault(self) -> bool:
+        """A fault is still there, whether a run has met it or only the source shows it."""
+        return (bool(self.repairs) and not self.proven) or any(each.candidate is None for each in self.unreached)
 
 
 class Listener:

@@ -26,6 +26,7 @@ def result_json(
             "root": str(original.root),
             "run": {"device": result.device, "iterations": result.iterations, "finished": result.finished},
             "faults": [_repair(repair, original) for repair in result.repairs],
+            "unreached": [_repair(repair, original) for repair in result.unreached],
             "verdict": result.verdict and _verdict(result.verdict, result.workspace),
             "alternatives": [
                 {
@@ -90,6 +91,7 @@ def _verdict(verdict: Verdict, edited: Workspace) -> _Object:
     return {
         "outcome": verdict.outcome,
         "reason": verdict.reason or None,
+        "condition": verdict.condition,
         "readings": verdict.readings,
         "device": verdict.device,
         "iterations": verdict.iterations,

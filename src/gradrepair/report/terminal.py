@@ -22,16 +22,18 @@ _Block = list[Text]
 
 def apply_report(result: Result, *, verbose: bool = False) -> Text:
     """Each fault with its repair or what was tried, then the proof of the whole patch."""
-    if not result.repairs:
+    if not result.repairs and not result.unreached:
         return explain_report(result)
-    blocks = []
+    blocks, every = [], (*result.repairs, *result.unreached)
     for fault, repair in zip(_faults(result), result.repairs, strict=True):
         blocks += [fault, _repair(repair)]
-        if len(result.repairs) == 1:
+        if len(every) == 1:
             blocks[-1] += _proof(result)
         blocks[-1] += _rejected(repair.rejected, verbose)
-    if len(result.repairs) > 1 and result.verdict:
-        kept = sum(repair.candidate is not None for repair in result.repairs)
+    for repair in result.unreached:
+        blocks += [_fault(repair.fault, None, result.workspace.unedited()), _unreached(repair)]
+    if result.verdict and (result.unreached or len(every) > 1):
+        kept = sum(repair.candidate is not None for repair in every)
         blocks.append([_heading("patch", _GOOD if result.proven else _DOUBTFUL, counted(kept, "repair"))])
         blocks[-1] += _proof(result)
     return _joined([*blocks, _notes(result)])
@@ -121,6 +123,12 @@ def _repair(repair: Repair) -> _Block:
     else:
         reason = "no transform has an edit for this"
     return [_heading("no repair", _BAD, reason)]
+
+
+def _unreached(repair: Repair) -> _Block:
+    if repair.candidate is None:
+        return [_heading("no repair", _BAD, "no run reached this fault, and the source shows no edit to be safe")]
+    return [*_repair(repair), _detail("no run reached this fault; the source shows that the edit is safe", "untested")]
 
 
 def _rejected(attempts: Sequence[Attempt], verbose: bool) -> Iterator[Text]:

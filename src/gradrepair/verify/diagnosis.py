@@ -27,6 +27,10 @@ class Diagnosis:
         """A run in which graphs are freed as PyTorch would free them."""
         return self.runs.get(workspace, replace(self.plain, free_graphs=True))
 
+    def sighted(self, workspace: Workspace) -> list[Observed]:
+        """Every fault that the run met, also the silent ones that change no gradient."""
+        return _sighted(self.run(workspace), workspace)
+
     def faults(self, workspace: Workspace) -> list[Observed]:
         """In the order met, without the silent ones that change no gradient. Readings are not settled yet."""
         identity = frozenset(workspace.overlay().items())

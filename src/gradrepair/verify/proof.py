@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from gradrepair.diagnose.meanings import recomputed
-from gradrepair.model import Reading, Site, Verdict
+from gradrepair.model import Fault, Reading, Site, Verdict
 from gradrepair.source import Workspace
 from gradrepair.verify import soundness
 from gradrepair.verify.agreement import compare
-from gradrepair.verify.conditions import Coverage, Patch, first_refusal
+from gradrepair.verify.conditions import Coverage, Patch, refusals
 from gradrepair.verify.diagnosis import Diagnosis
 from gradrepair.verify.observed import Observed
 from gradrepair.verify.reach import reach_difference
@@ -16,8 +16,10 @@ from gradrepair.verify.runs import Runs, code_name
 from gradrepair.verify.trace import Run
 
 
-def prove(diagnosis: Diagnosis, edited: Workspace, readings: Collection[Reading]) -> Verdict:
-    """Judge a whole patch against the unedited program."""
+def prove(
+    diagnosis: Diagnosis, edited: Workspace, readings: Collection[Reading], unreached: Sequence[Fault] = ()
+) -> Verdict:
+    """Judge a whole patch against the unedited program. It may also mend faults that only the source shows."""
     runs, original = diagnosis.runs, diagnosis.runs.original
     run = diagnosis.run(edited)
     ordered = tuple(reading for reading in Reading if reading in readings)
@@ -36,20 +38,22 @@ def prove(diagnosis: Diagnosis, edited: Workspace, readings: Collection[Reading]
     untaken = _untaken(runs, edited, run)
     if untaken and any(trace.tracing_was_paused for trace in run.traces):
         untaken = _untaken(runs, edited, runs.get(edited, replace(diagnosis.plain, trace_during_loading=True)))
-    patch = Patch(original, edited, tuple(seen.fault for seen in diagnosis.faults(original)), ordered)
+    patch = Patch(original, edited, (*(seen.fault for seen in diagnosis.faults(original)), *unreached), ordered)
     return _held_to_conditions(replace(verdict, untaken=untaken), patch, Coverage(run.finished, untaken))
 
 
 def refused_before_running(patch: Patch) -> Verdict | None:
     """The verdict on a patch that no run could prove, because the source does not show one of its conditions."""
-    reason = first_refusal(patch)
-    return None if reason is None else Verdict("undecided", reason, patch.readings)
+    verdict = _held_to_conditions(Verdict("proven", readings=patch.readings), patch, None)
+    return None if verdict.proven else verdict
 
 
-def _held_to_conditions(verdict: Verdict, patch: Patch, coverage: Coverage) -> Verdict:
+def _held_to_conditions(verdict: Verdict, patch: Patch, coverage: Coverage | None) -> Verdict:
     """What the runs prove is only undecided while a condition is not shown. What they show wrong stays wrong."""
-    reason = first_refusal(replace(patch, coverage=coverage)) if verdict.proven else None
-    return verdict if reason is None else replace(verdict, outcome="undecided", reason=reason)
+    refusal = next(refusals(replace(patch, coverage=coverage)), None) if verdict.proven else None
+    if refusal is None:
+        return verdict
+    return replace(verdict, outcome="undecided", reason=refusal.describe(patch.before), condition=refusal.condition)
 
 
 def _untaken(runs: Runs, edited: Workspace, run: Run) -> tuple[Site, ...]:

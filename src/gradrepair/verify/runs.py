@@ -1,5 +1,6 @@
 """Runs the program, each way at most once, and all ways equally far."""
 
+import math
 import re
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
@@ -54,6 +55,13 @@ class Runs:
         # An edit can make a program loop for ever, and nobody should wait the whole time-out for that.
         self._timeout = min(self._timeout, 60 + 20 * run.seconds)
         return run
+
+    def anew(self, original: Workspace, *, steps: int, at_least: int = 0, most_effort: float = math.inf) -> "Runs":
+        """Runs of the same command that start from another version of the source, or go further."""
+        runs = Runs(self._launcher, replace(self._options, steps=steps), original, self._watchers)
+        runs._extent = runs._first_extent = replace(runs._extent, at_least=at_least, most_effort=most_effort)
+        runs.notes, runs.count = self.notes, self.count
+        return runs
 
     def start_over_cold(self) -> None:
         """Forget the runs so far, and start no more from the warm server."""

@@ -12,7 +12,6 @@ If the saving operation is itself a write that other variables must see, it runs
 
 import ast
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain, islice
 
 from gradrepair.analysis.access import container, dotted
@@ -21,11 +20,11 @@ from gradrepair.analysis.views import base, is_part
 from gradrepair.analysis.writes import Write, find_writes, frames, stack_or_site
 from gradrepair.model import Candidate, Edit, Fault, FaultKind
 from gradrepair.source import Workspace
-from gradrepair_transforms._helpers.writes.alias_readers import others_rely_on
 from gradrepair_transforms._helpers.writes.copy_saved import copies_at_save, guesses_at_save
 from gradrepair_transforms._helpers.writes.copy_written import copies_at_definition, copies_before_write
+from gradrepair_transforms._helpers.writes.later_reads import is_read_afterwards
 
-_MOST = 6  # each candidate costs a run
+_MOST = 8  # each that the verifier does not refuse at once costs a run
 _SAVED_KINDS = frozenset({FaultKind.OVERWRITTEN, FaultKind.INPLACE_MODULE, FaultKind.STEP_BEFORE_BACKWARD})
 
 
@@ -50,11 +49,7 @@ def _candidates(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
         if saves and saves[-1].statement is write.statement and isinstance(write.node, ast.Assign):
             continue  # `x[i] = f(x[i])` would save the copy and write into it just the same
         before = copies_before_write(write)
-        if others_rely_on(write):
-            for each in chain(at_save, copies_at_definition(write)):
-                yield replace(each, summary=f"{each.summary}, keeping the write's effect on other names for it")
-            yield from before
-        elif _better_left_alone(write):
+        if _better_left_alone(write):
             yield from chain(at_save, before, copies_at_definition(write))
         elif _is_fresh_alias(write):
             yield from chain(islice(copies_at_definition(write), 1), before, at_save, copies_at_definition(write))
@@ -73,9 +68,10 @@ def _better_left_alone(write: Write) -> bool:
 
 
 def _is_fresh_alias(write: Write) -> bool:
-    """`b = a`, and the write is the first use of `b`: whoever wrote that meant a copy."""
+    """`b = a`, the write is the first use of `b`, and `a` is done with: whoever wrote that meant a copy."""
     name = dotted(base(write.target)) if write.target else None
     made = assignments(write, name) if name else []
-    if not name or len(made) != 1 or not dotted(value_given(made[0], name) or made[0]):
+    origin = dotted(value_given(made[0], name) or made[0]) if name and len(made) == 1 else None
+    if not name or not origin:
         return False
-    return write.flow.uses(made[0], name)[:1] == [write.statement]
+    return write.flow.uses(made[0], name)[:1] == [write.statement] and not is_read_afterwards(write, origin)

@@ -35,7 +35,7 @@ def _without_flag(stack: list[Frame], start: ast.stmt, tensor: ast.expr, depth: 
     """Follow the tensor back from a statement of the innermost frame, through its views and its callers."""
     *callers, frame = stack
     path, rewrite = dotted(base(tensor)), Rewrite(frame.unit)
-    if not depth or (path and any(dotted(node) == f"{path}.grad" for node in ast.walk(frame.unit.tree))):
+    if not depth:
         return
     _drop_within(rewrite, tensor)
     for statement in frame.flow.statements[: frame.flow.position[start]]:

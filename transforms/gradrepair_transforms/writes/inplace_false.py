@@ -5,7 +5,7 @@ The flag is switched off where it was given: by keyword or position, in the call
 a module inside an installed package, the argument that you pass to the package is changed.
 
 If later code reads the input and so relies on the write, as a skip connection after a leading `ReLU(inplace=True)`
-does, a copy that keeps the effect is tried first.
+does, the verifier refuses this edit, and a copy that keeps the effect is taken.
 """
 
 import ast
@@ -16,8 +16,8 @@ from gradrepair.analysis.access import callee, dotted
 from gradrepair.analysis.writes import Write, find_writes, flag_of, frames
 from gradrepair.model import Candidate, Fault, FaultKind, Idiom
 from gradrepair.source import Rewrite, Workspace
-from gradrepair_transforms._helpers.writes.alias_readers import can_rebind, is_read_again, others_rely_on
 from gradrepair_transforms._helpers.writes.flags import Switch, switch_off, switches
+from gradrepair_transforms._helpers.writes.later_reads import can_rebind
 from gradrepair_transforms._helpers.writes.rebind import bind_result, is_statement, out_of_place
 
 
@@ -42,17 +42,12 @@ def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
 def _at_the_flag(write: Write, switch: Switch) -> Iterator[Candidate]:
     rewrites = {switch.unit: Rewrite(switch.unit)}
     switch.change(rewrites[switch.unit])
-    relied_on = others_rely_on(write)
     if is_statement(write) and write.target:
         if not can_rebind(write, write.target):
             return
         bind_result(rewrites.setdefault(write.unit, Rewrite(write.unit)), write)
-    elif not write.fault.evidence.spares_leaf:
-        relied_on = relied_on or is_read_again(write)
-    if relied_on and not write.fault.evidence.finished:
-        return
     edits = tuple(rewrite.edit() for rewrite in rewrites.values())
-    yield Candidate(switch.summary, edits, idiom=Idiom.COPY if relied_on else switch.idiom)
+    yield Candidate(switch.summary, edits, idiom=switch.idiom)
 
 
 def _search(write: Write) -> Iterator[Switch]:

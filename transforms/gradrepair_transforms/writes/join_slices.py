@@ -17,7 +17,7 @@ from gradrepair.analysis.writes import Write, find_writes, run_from
 from gradrepair.model import Candidate, Fault, FaultKind, Idiom
 from gradrepair.source import Rewrite, Workspace
 from gradrepair_transforms._helpers.code import brief, new_value, receiver
-from gradrepair_transforms._helpers.writes.alias_readers import can_rebind, others_rely_on
+from gradrepair_transforms._helpers.writes.later_reads import can_rebind
 from gradrepair_transforms._helpers.writes.merging import merge
 
 
@@ -33,7 +33,7 @@ class _Piece:
 def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
     for write in find_writes(fault, workspace):
         first = _piece(write)
-        if not first or not can_rebind(write, first.index.tensor) or others_rely_on(write) or find_filling(write):
+        if not first or not can_rebind(write, first.index.tensor) or find_filling(write):
             continue
         pieces = [first]
         for following in map(_piece, run_from(write)[1:]):

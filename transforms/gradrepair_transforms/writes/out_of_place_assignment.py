@@ -3,7 +3,7 @@
 A subscript of nothing but `:` and `...` overwrites the whole tensor, so the variable can name the new value instead.
 A number becomes `torch.full_like`, and a value that another variable holds is copied, as the write copied it.
 
-If a caller or another variable relies on seeing the write, a copy that keeps the effect is tried first.
+The verifier takes this only where no caller or other variable can read the write, and no path has another dtype.
 """
 
 import ast
@@ -17,7 +17,7 @@ from gradrepair.analysis.writes import find_writes
 from gradrepair.model import Candidate, Fault
 from gradrepair.source import Rewrite, Workspace
 from gradrepair_transforms._helpers.code import brief
-from gradrepair_transforms._helpers.writes.alias_readers import can_rebind, idiom_of
+from gradrepair_transforms._helpers.writes.later_reads import can_rebind
 
 
 def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
@@ -37,4 +37,4 @@ def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
         elif dotted(base(value)) not in (None, name):
             rewrite.call_method(value, ".clone()")
         summary = f"write {name} = ... in place of {brief(target)} = ..."
-        yield Candidate(summary, (rewrite.edit(),), idiom=idiom_of(write))
+        yield Candidate(summary, (rewrite.edit(),))

@@ -4,7 +4,7 @@ An augmented assignment writes into the tensor that `x` names. Spelled out, it m
 one as the backward needs it. This holds for every operator, and for targets such as `self.state` or `losses["kl"]`.
 The right-hand side gets parentheses where it needs them.
 
-If a caller or another variable relies on seeing the write, a copy that keeps the effect is tried first.
+The verifier takes this only where no caller or other variable can read the write, and no path has another dtype.
 """
 
 import ast
@@ -14,8 +14,8 @@ from gradrepair.analysis.writes import find_writes
 from gradrepair.model import Candidate, Fault
 from gradrepair.source import Rewrite, Workspace
 from gradrepair_transforms._helpers.code import OPERATORS, brief
-from gradrepair_transforms._helpers.writes.alias_readers import can_rebind, idiom_of
 from gradrepair_transforms._helpers.writes.consecutive_writes import spell_out, whole_run
+from gradrepair_transforms._helpers.writes.later_reads import can_rebind
 
 
 def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
@@ -25,5 +25,5 @@ def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
             spell_out(rewrite, write.node)
             name, operator = brief(write.node.target), OPERATORS[type(write.node.op)]
             summary = f"write {name} = {name} {operator} ... in place of {name} {operator}= ..."
-            yield Candidate(summary, (rewrite.edit(),), idiom=idiom_of(write))
+            yield Candidate(summary, (rewrite.edit(),))
             yield from whole_run(write)

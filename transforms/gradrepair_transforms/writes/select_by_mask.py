@@ -18,7 +18,7 @@ from gradrepair.analysis.writes import Write, find_writes
 from gradrepair.model import Candidate, Fault, FaultKind, Idiom
 from gradrepair.source import Rewrite, Workspace
 from gradrepair_transforms._helpers.code import brief, new_value, receiver
-from gradrepair_transforms._helpers.writes.alias_readers import can_rebind, others_rely_on
+from gradrepair_transforms._helpers.writes.later_reads import can_rebind
 from gradrepair_transforms._helpers.writes.masks import is_mask, is_scalar, may_be_tensor, unmasked
 
 _Statement = ast.Assign | ast.AugAssign
@@ -29,7 +29,7 @@ def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
         statement, index = write.node, assigned_through(write.node)
         if not isinstance(statement, _Statement) or not index or not can_rebind(write, index.tensor):
             continue
-        if fault.silent or others_rely_on(write) or not all(may_be_tensor(write, pick) for pick in index.picks):
+        if fault.silent or not all(may_be_tensor(write, pick) for pick in index.picks):
             continue
         for place, code in enumerate(_new_tensors(write, statement, index)):
             rewrite = Rewrite(write.unit)

@@ -6,20 +6,16 @@ any dimension, where the source shows that the loop visits every row.
 """
 
 import ast
-from collections import Counter
 from collections.abc import Iterator
 
-from gradrepair.analysis.access import dotted, same
 from gradrepair.analysis.blocks import unused_name
-from gradrepair.analysis.filling import find_filling, mentions
-from gradrepair.analysis.flow import nested
-from gradrepair.analysis.indexing import Indexing, assigned_through, is_number
-from gradrepair.analysis.sizes import counter_range, size_of
+from gradrepair.analysis.filling import find_filling, maps_rows
+from gradrepair.analysis.indexing import assigned_through, is_number
 from gradrepair.analysis.writes import Write, find_writes
 from gradrepair.model import Candidate, Fault
 from gradrepair.source import Rewrite, Workspace
 from gradrepair_transforms._helpers.code import new_value
-from gradrepair_transforms._helpers.writes.alias_readers import can_rebind, others_rely_on
+from gradrepair_transforms._helpers.writes.later_reads import can_rebind
 
 
 def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
@@ -27,9 +23,9 @@ def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
         statement, index, loop = write.node, assigned_through(write.node), write.unit.parent(write.node)
         if not isinstance(statement, ast.Assign | ast.AugAssign) or not index or not isinstance(loop, ast.For):
             continue
-        if not _maps_rows(write, loop, index) or (isinstance(statement, ast.Assign) and is_number(statement.value)):
+        if not maps_rows(write, loop, index) or (isinstance(statement, ast.Assign) and is_number(statement.value)):
             continue
-        if fault.silent or not can_rebind(write, index.tensor) or others_rely_on(write) or find_filling(write):
+        if fault.silent or not can_rebind(write, index.tensor) or find_filling(write):
             continue
         rewrite, name, value = Rewrite(write.unit), write.unit.source(index.tensor), new_value(write.unit, statement)
         if loop.body == [statement] and "#" not in write.unit.source(loop) and not _counter_lives_on(write, loop):
@@ -41,24 +37,6 @@ def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
             rewrite.replace(statement, f"{rows}.append({value})")
         rewrite.insert_after(loop, f"{name} = {rewrite.torch_name()}.stack({rows}{index.dim_argument})")
         yield Candidate(f"build a new {name} with torch.stack", (rewrite.edit(),))
-
-
-def _maps_rows(write: Write, loop: ast.For, index: Indexing) -> bool:
-    """Each pass reads its own row only, and does not read it again once it has written it."""
-    if not isinstance(index.tensor, ast.Name) or len(index.picks) != 1 or loop.orelse or not write.target:
-        return False
-    if counter_range(write, loop) != (dotted(index.picks[0]), Counter(), size_of(index.tensor, index.dim)):
-        return False
-    for statement in list(nested(loop))[1:]:
-        if isinstance(statement, ast.Break | ast.Continue):
-            return False
-        for node in mentions(statement, index.tensor.id):
-            row = write.unit.parent(node)
-            too_late = write.flow.position[statement] > write.flow.position[write.statement]
-            written = statement is not write.statement and index.tensor.id in write.flow.binds(statement)
-            if too_late or written or not row or not same(row, write.target):
-                return False
-    return True
 
 
 def _counter_lives_on(write: Write, loop: ast.For) -> bool:

@@ -57,8 +57,10 @@ class Horizon:
             self._channel.mark_safe_extent(history.backwards)
         if world > 1:
             return self._all_agree(rank)
+        if 0 < history.iteration <= plan.at_least:
+            return self._is_late()
         if self._last_needed is None:
-            return history.iteration >= plan.steps or self._is_late()
+            return history.iteration >= plan.steps or self._context.saves.effort >= plan.most_effort or self._is_late()
         beyond = history.iteration - self._last_needed
         if beyond < 0 or (beyond < _FOR_IDLE and self.idle_optimizers()):
             return self._is_late()

@@ -8,7 +8,7 @@ import importlib
 import os
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from gradrepair.model import Fault, Reading, Site
@@ -44,6 +44,7 @@ class Patch:
 class Refusal:
     site: Site  # in `Patch.before`
     reason: str  # goes on from the place: "no longer writes into `h`, which `self.last` may still read"
+    condition: str = ""  # its file's name, with dashes; filled in by `refusals`
 
     def describe(self, before: Workspace) -> str:
         return f"{place_name(self.site, before)} {self.reason}"
@@ -58,8 +59,8 @@ def place_name(site: Site, workspace: Workspace) -> str:
 
 def refusals(patch: Patch) -> Iterator[Refusal]:
     """What each condition has against the patch. Nothing, if all of them are shown to hold."""
-    for condition in _conditions():
-        yield from condition(patch)
+    for name, condition in _conditions().items():
+        yield from (replace(refusal, condition=name) for refusal in condition(patch))
 
 
 def first_refusal(patch: Patch) -> str | None:
@@ -68,6 +69,6 @@ def first_refusal(patch: Patch) -> str | None:
 
 
 @cache
-def _conditions() -> tuple[Callable[[Patch], Iterable[Refusal]], ...]:
+def _conditions() -> dict[str, Callable[[Patch], Iterable[Refusal]]]:
     names = (member.name for member in pkgutil.iter_modules(__path__) if not member.name.startswith("_"))
-    return tuple(importlib.import_module(f"{__name__}.{name}").refusals for name in names)
+    return {name.replace("_", "-"): importlib.import_module(f"{__name__}.{name}").refusals for name in names}

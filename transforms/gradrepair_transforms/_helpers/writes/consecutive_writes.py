@@ -9,7 +9,7 @@ from gradrepair.analysis.writes import Write, run_from
 from gradrepair.model import Candidate
 from gradrepair.source import Rewrite
 from gradrepair_transforms._helpers.code import brief, new_value
-from gradrepair_transforms._helpers.writes.alias_readers import can_rebind, idiom_of
+from gradrepair_transforms._helpers.writes.later_reads import can_rebind
 from gradrepair_transforms._helpers.writes.rebind import bind_result, in_place_chain, is_statement
 from gradrepair_transforms._helpers.writes.underscore import call_twin, has_twin
 
@@ -32,7 +32,7 @@ def whole_run(first: Write) -> Iterator[Candidate]:
                 call_twin(rewrite, call)
             bind_result(rewrite, write)
     summary = f"make all {len(run)} writes to {brief(first.target)} out of place"
-    yield Candidate(summary, (rewrite.edit(),), idiom=idiom_of(first))
+    yield Candidate(summary, (rewrite.edit(),))
 
 
 def _can_rewrite(write: Write, first: Write) -> bool:

@@ -9,13 +9,12 @@ from gradrepair.analysis.values import argument_for, assignments, is_parameter, 
 from gradrepair.analysis.views import base, chain, is_part
 from gradrepair.analysis.writes import Frame, Write
 from gradrepair.model import Candidate, FaultKind
-from gradrepair_transforms._helpers.writes.alias_readers import (
+from gradrepair_transforms._helpers.writes.copy_saved import copy_of, rebinding_copy
+from gradrepair_transforms._helpers.writes.later_reads import (
     can_rebind,
-    is_beyond_proof,
     is_read_afterwards,
     is_read_again,
 )
-from gradrepair_transforms._helpers.writes.copy_saved import copy_of, rebinding_copy
 from gradrepair_transforms._helpers.writes.rebind import is_statement
 
 _WHY = "before it is written"
@@ -23,7 +22,7 @@ _WHY = "before it is written"
 
 def copies_before_write(write: Write) -> Iterator[Candidate]:
     """Other names for the tensor no longer see the write."""
-    if write.target is None or is_beyond_proof(write):
+    if write.target is None:
         return
     if isinstance(write.node, ast.Call) and not is_statement(write) and not is_read_again(write):
         yield copy_of(write.unit, [write.target], _WHY)

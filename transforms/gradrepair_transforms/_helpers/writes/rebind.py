@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from gradrepair.analysis.access import callee, dotted, loads
 from gradrepair.analysis.views import is_in_place_name, subject
 from gradrepair.analysis.writes import Write
-from gradrepair.model import Candidate, Idiom
+from gradrepair.model import Candidate
 from gradrepair.source import Rewrite
-from gradrepair_transforms._helpers.writes.alias_readers import can_rebind, idiom_of, is_read_again, others_rely_on
+from gradrepair_transforms._helpers.writes.later_reads import can_rebind, is_read_again
 
 _CONDITIONAL = (ast.BoolOp, ast.DictComp, ast.GeneratorExp, ast.IfExp, ast.Lambda, ast.ListComp, ast.SetComp)
 
@@ -57,7 +57,7 @@ def out_of_place(write: Write, summary: str, change: Callable[[Rewrite], object]
     if is_statement(write):
         if can_rebind(write, write.target):
             bind_result(rewrite, write)
-            yield Candidate(summary, (rewrite.edit(),), idiom=idiom_of(write))
+            yield Candidate(summary, (rewrite.edit(),))
         return
     read_again = is_read_again(write)
     alone = rewrite.edit()
@@ -65,10 +65,8 @@ def out_of_place(write: Write, summary: str, change: Callable[[Rewrite], object]
         call, name = in_place_chain(write)[-1], write.unit.source(write.target)
         rewrite.insert_before(write.statement, f"{name} = {_on_one_line(rewrite.source(call))}")
         rewrite.replace(call, name)
-        yield Candidate(summary, (rewrite.edit(),), idiom=idiom_of(write))
-    relied_on = read_again or others_rely_on(write)
-    if write.fault.evidence.finished or not relied_on:
-        yield Candidate(summary, (alone,), idiom=Idiom.COPY if relied_on else Idiom.PLAIN)
+        yield Candidate(summary, (rewrite.edit(),))
+    yield Candidate(summary, (alone,))
 
 
 def _on_one_line(code: str) -> str:

@@ -1,0 +1,243 @@
+"""A write may give way to a new tensor only where nothing else can read it."""
+
+import pytest
+
+from gradrepair.analysis import project
+from gradrepair.model import FaultKind
+from write_patches import network, refusal
+
+MADE = "h = torch.sigmoid(self.fc(x))"
+SPELLED_OUT = ("- h += x", "+ h = h + x")
+
+
+def between(before, after, **options):
+    return refusal(network(MADE, *before, *SPELLED_OUT, *after, "return self.out(h)", **options))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ([], []),
+        (["g = h * 2"], ["print(g)"]),
+        (["g = h.clone()"], ["print(g)"]),
+        (["g = h.t()", "print(g)"], []),
+        (["g = h"], ["g = h * 2", "print(g)"]),
+        (["g = h"], ["print(g.shape, len(g), g.size(0), torch.zeros_like(g), x.type_as(g), g is None)"]),
+        (["g = self.fc(h)"], ["print(g)"]),
+        (["g = torch.einsum('ij,jk->ik', h, x)"], ["print(g)"]),
+        (["g = h[h > 0]"], ["print(g)"]),
+        (["g = h.mean().item()"], ["print(g)"]),
+        (["h, g = h.chunk(2)"], ["print(g)"]),
+        (["if self.training:", "    g = h", "    return g"], []),
+        (["parts = [h]", "whole = torch.cat(parts)"], ["print(whole)"]),
+        (["squares = [g * g for g in (h, x)]"], ["print(squares)"]),
+    ],
+)
+def test_holds_where_nothing_else_reads_it(before, after):
+    assert between(before, after) == ""
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "reader"),
+    [
+        (["g = h"], ["if self.verbose:", "    print(g)"], "`g`"),
+        (["g = h.view(-1)[:2]"], ["print(g)"], "`g`"),
+        (["g = torch.einsum('ij->ji', h)"], ["print(g)"], "`g`"),
+        (["g = h.detach().numpy()"], ["print(g.mean())"], "`g`"),
+        (["g = torch.some_new_operation(h)"], ["print(g)"], "`g`"),
+        (["g = h.some_new_method()"], ["print(g)"], "`g`"),
+        (["g = h.float().contiguous()"], ["print(g)"], "`g`"),
+        (["g = F.dropout(h, 0.1, self.training)"], ["print(g)"], "`g`"),
+        (["g = h if self.skip else x"], ["print(g)"], "`g`"),
+        (["g = {'h': h}"], ["print(g['h'])"], "`g`"),
+        (["g = {}", "g['h'] = h"], ["print(g)"], "`g`"),
+        (["g = ()", "if self.keep:", "    g = g + (h,)"], ["print(g)"], "`g`"),
+        (["g = []", "g += [h]"], ["print(g)"], "`g`"),
+        (["g = [each.detach() for each in (h, x)]"], ["print(g)"], "`g`"),
+        (["g = h", "h, rest = h.chunk(2)"], ["print(g)"], "`g`"),
+        (["g = h"], ["try:", "    g = self.risky()", "except ValueError:", "    print(g)"], "`g`"),
+        (["g = h", "show = lambda: print(g)"], ["show()"], "`g`"),
+        (["if not self.training:", "    self.last = h"], [], "attribute `last`"),
+        (["self.seen.append(h.detach())"], [], "attribute `seen`"),
+        (["setattr(self, 'last', h)"], [], "attribute `last`"),
+        (["LOG.append(h)"], [], "`LOG`"),
+        (["yield h"], [], "yielded"),
+    ],
+)
+def test_is_refused_where_another_holder_may_read_it(before, after, reader):
+    reason = between(before, after, use=["LOG = []", "model(torch.randn(4, 4))"])
+    assert "no longer writes into `h`" in reason
+    assert reader in reason
+
+
+def test_the_refusal_names_both_places():
+    assert between(["g = h"], ["print(g)"]) == (
+        "train.py:9 no longer writes into `h`, and `g` may still read that tensor at train.py:10"
+    )
+
+
+def test_the_next_pass_of_a_loop_may_read_it():
+    body = [MADE, "first = h", "for _ in range(3):", "    print(first)", "    - h += x", "    + h = h + x"]
+    assert "`first`" in refusal(network(*body))
+
+
+@pytest.mark.parametrize(
+    ("line", "holds"), [("y = x.mul{}(2) + 1", True), ("y = x.mul{}(2) + x", False), ("y = x.t() + x.mul{}(2)", False)]
+)
+def test_the_rest_of_the_statement_may_read_it(line, holds):
+    source = network("x = self.fc(x)", "- " + line.format("_"), "+ " + line.format(""), "return y")
+    assert (refusal(source) == "") == holds
+
+
+def test_a_result_that_is_given_back_to_the_variable_may_be_read():
+    assert refusal(network(MADE, "- y = h.relu_() + h", "+ h = h.relu()", "+ y = h + h", "return y")) == ""
+
+
+def test_a_write_that_is_only_deleted_is_missed():
+    assert "`h`" in refusal(network(MADE, "if not self.training:", "    pass", "    - h.clamp_(max=1)", "return h"))
+
+
+@pytest.mark.parametrize(
+    ("use", "holds"),
+    [
+        (["model(torch.randn(4, 4))"], True),
+        (["taps = []", "model(torch.randn(4, 4), taps)"], True),
+        (["taps = []", "model(torch.randn(4, 4), taps=taps)", "print(taps)"], False),
+        (["def evaluate(net):", "    taps = []", "    net(X, taps)", "    return taps", "evaluate(model)"], False),
+        (["def never_called(net, taps):", "    net(X, taps)"], False),
+    ],
+)
+def test_a_list_of_the_caller_may_hold_it(use, holds):
+    reason = between(["if taps is not None:", "    taps.append(h)"], [], signature="x, taps=None", use=use)
+    assert (reason == "") == holds
+
+
+SHIFT = "def shift(t):\n    - t += 1\n    + t = t + 1\n    return t\n"
+
+
+@pytest.mark.parametrize(
+    ("use", "holds"),
+    [
+        ("a = torch.ones(2)\na = shift(a)\nprint(a)", True),
+        ("a = torch.ones(2)\nb = shift(a * 2)\nprint(a)", True),
+        ("for a in torch.utils.data.DataLoader(data):\n    print(shift(a))", True),
+        ("a = torch.ones(2)\nshift(a)\nprint(a)", False),
+        ("a = torch.ones(2)\nfor _ in range(2):\n    print(shift(a))", False),
+        ("data = torch.ones(9)\nfor i in range(2):\n    print(shift(data[i:]))", False),
+        ("def outer(a):\n    return shift(a)\nb = torch.ones(2)\nouter(b)\nprint(b)", False),
+        ("a = torch.ones(2)\ntorch.utils.checkpoint.checkpoint(shift, a)\nprint(a)", False),
+        ("layer.register_forward_hook(shift)", False),
+        ("", False),
+    ],
+)
+def test_each_caller_is_asked(use, holds):
+    assert (refusal(SHIFT + use) == "") == holds
+
+
+def test_a_caller_in_another_file_is_asked():
+    others = {"predict.py": "from train import shift as bump\na = torch.ones(2)\nbump(a)\nprint(a)"}
+    assert "`a` may still read that tensor at predict.py:5" in refusal(SHIFT + "shift(torch.ones(2))", others=others)
+
+
+def test_a_project_too_large_to_search_is_no_evidence(monkeypatch):
+    monkeypatch.setattr(project, "MOST_CHARACTERS", 10)
+    assert "a caller of `shift`" in refusal(SHIFT + "shift(torch.ones(2))")
+
+
+def test_two_parameters_may_be_one_tensor():
+    source = "def mix(a, b):\n    - a += 1\n    + a = a + 1\n    return a * b\nh = torch.ones(2)\nmix(h, {})"
+    assert refusal(source.format("h * 2")) == ""
+    assert refusal(source.format("h")) != ""
+
+
+@pytest.mark.parametrize(
+    ("layer", "holds"),
+    [
+        ("nn.Linear(4, 4)", True),
+        ("nn.Sequential(nn.Dropout(), nn.Linear(4, 4), nn.ReLU(inplace=True))", True),
+        ("nn.Dropout()", False),
+        ("nn.Linear(4, 4) if WIDE else nn.Identity()", False),
+        ("nn.Sequential(*[nn.Linear(4, 4) for _ in range(DEPTH)])", False),
+        ("nn.Sequential()", False),
+        ("some_package.Block()", False),
+    ],
+)
+def test_a_layer_may_return_its_input(layer, holds):
+    body = ["x = self.fc(x)", "h = self.path(x)", "- h *= 2", "+ h = h * 2", "return h + x"]
+    assert (refusal(network(*body, init=["import some_package", f"self.path = {layer}"])) == "") == holds
+
+
+@pytest.mark.parametrize(
+    ("hook", "holds"),
+    [
+        ("model.fc.register_forward_hook(lambda m, i, o: kept.append(o.detach()))", False),
+        ("for m in model.modules():\n    m.register_forward_hook(lambda m, i, o: kept.append(o))", False),
+        ("model.fc.register_forward_hook(lambda m, i, o: kept.append(o.clone()))", True),
+        ("model.out.register_forward_hook(lambda m, i, o: kept.append(o))", True),
+    ],
+)
+def test_a_forward_hook_may_keep_it(hook, holds):
+    source = network("h = self.fc(x)", *SPELLED_OUT, "return self.out(h)", use=["kept = []", hook, "model(X)"])
+    assert (refusal(source) == "") == holds
+
+
+@pytest.mark.parametrize(
+    ("use", "holds"), [("model(X)", True), ("old = model.state\nmodel(X)\nprint(old - model.state)", False)]
+)
+def test_an_attribute_may_have_a_second_holder_anywhere(use, holds):
+    body = ["- self.state += x", "+ self.state = self.state + x", "return self.out(self.state)"]
+    assert (refusal(network(*body, init=["self.state = torch.zeros(4)"], use=[use])) == "") == holds
+
+
+def test_the_elements_of_a_list_are_its_own():
+    source = "rows = [torch.ones(2)]\nfor row in rows:\n    - row *= 2\n    + row = row * 2\nprint(rows)"
+    assert "`rows`" in refusal(source)
+
+
+FLAG = ("- self.act = nn.ReLU(inplace=True)", "+ self.act = nn.ReLU(inplace=False)")
+
+
+@pytest.mark.parametrize(
+    ("body", "holds"),
+    [
+        (["return self.act(self.fc(x))"], True),
+        (["h = self.fc(x)", "h = self.act(h)", "return h"], True),
+        (["h = self.fc(x)", "- self.act(h)", "+ h = self.act(h)", "return h"], True),
+        (["h = self.fc(x)", "return self.act(h) + h"], False),
+        (["h = self.fc(x)", "if not self.training:", "    self.act(h)", "return h"], False),
+    ],
+)
+def test_every_call_of_a_layer_loses_its_write(body, holds):
+    assert (refusal(network(*body, init=FLAG), kind=FaultKind.INPLACE_MODULE) == "") == holds
+
+
+@pytest.mark.parametrize(("first", "holds"), [("nn.Linear(4, 4)", True), ("nn.Dropout()", False)])
+def test_a_flag_is_followed_through_a_factory_and_a_list(first, holds):
+    source = f"""
+        def block(inplace):
+            layers = []
+            for _ in range(2):
+                layers += [{first}, nn.ReLU(inplace=inplace)]
+            return nn.Sequential(*layers)
+        - model = block(True)
+        + model = block(False)
+        x = torch.ones(4)
+        print(model(x) + x)
+    """
+    assert (refusal(source, kind=FaultKind.INPLACE_MODULE) == "") == holds
+
+
+def test_a_flag_that_is_set_from_outside_is_followed():
+    source = network(
+        "h = self.fc(x)",
+        "return self.act(h) + h",
+        init=["self.act = nn.ReLU()"],
+        use=["- model.act.inplace = True", "+ model.act.inplace = False"],
+    )
+    assert "no longer works in place" in refusal(source, kind=FaultKind.INPLACE_MODULE)
+
+
+@pytest.mark.parametrize(("other", "holds"), [("h.t()", True), ("h", False)])
+def test_a_new_shape_is_seen_by_the_very_same_tensor_alone(other, holds):
+    body = [MADE, f"g = {other}", "- h.unsqueeze_(0)", "+ h = h.unsqueeze(0)", "return h, g.shape"]
+    assert (refusal(network(*body)) == "") == holds
