@@ -146,6 +146,7 @@ def test_options_override_the_configuration(gradrepair, answer, result, folder):
     calls = answer(result)
     (folder / "pyproject.toml").write_text('[tool.gradrepair]\ncommand = "train.py"\nsteps = 5\nseed = 9\ntimeout = 3')
     options = "--seed 0 --timeout 8 --device cpu --reading truncated --repair-deliberate --no-alternatives"
+    options += " --allow-sending --allow-weak-sandbox"
     gradrepair("apply", "--dry-run", "--python", "env/python", *options.split())
     ((target, chosen),) = calls
     assert (target.command, target.python) == (("train.py",), str(folder / "env/python"))
@@ -156,6 +157,8 @@ def test_options_override_the_configuration(gradrepair, answer, result, folder):
         device=Device.CPU,
         reading=Reading.TRUNCATED,
         repair_deliberate=True,
+        allow_sending=True,
+        allow_weak_sandbox=True,
         alternatives=False,
     )
 

@@ -36,6 +36,8 @@ def test_every_setting(root):
         reading = "truncated"
         transforms = ["detach"]
         repair-deliberate = true
+        allow-sending = true
+        allow-weak-sandbox = true
         alternatives = false
         select = ["leaf-write", "view-write"]
         ignore = ["view-write"]
@@ -52,6 +54,8 @@ def test_every_setting(root):
         reading=Reading.TRUNCATED,
         transforms=("detach",),
         repair_deliberate=True,
+        allow_sending=True,
+        allow_weak_sandbox=True,
         alternatives=False,
     )
     assert [kind for kind in FaultKind if loaded.reports(kind)] == [FaultKind.LEAF_WRITE]
@@ -63,7 +67,7 @@ def test_every_setting(root):
     [
         ("stpes = 1", "unknown setting `stpes`", "did you mean `steps`?"),
         ("repair_deliberate = true", "unknown setting `repair_deliberate`", "did you mean `repair-deliberate`?"),
-        ("zzz = 1", "unknown setting `zzz`", "choose from alternatives, command,"),
+        ("zzz = 1", "unknown setting `zzz`", "choose from allow-sending, allow-weak-sandbox,"),
         ('steps = "10"', "`steps` in [tool.gradrepair] must be a whole number from 1 up, not '10'", ""),
         ("steps = true", "not true", ""),
         ("steps = 0", "not 0", ""),

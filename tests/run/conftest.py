@@ -45,7 +45,7 @@ class Programs:
 
     def snapshot(self):
         """Everything in the project and beside it."""
-        paths = self.root.parent.rglob("*")
+        paths = [self.root.parent, *self.root.parent.rglob("*")]
         return {p: (p.lstat().st_mode, p.lstat().st_mtime_ns, p.is_file() and p.read_bytes()) for p in paths}
 
 

@@ -12,6 +12,7 @@ from gradrepair.probe.sandbox._rebind import holders, rebind
 
 FILES = {"log.txt": "old\n", "runs/a/best.pt": "best", "runs/a/last.pt": "last", "../outside/keep.txt": "keep"}
 only_overlay = pytest.mark.parametrize("sandbox", ["overlay"], indirect=True)
+every_sandbox = pytest.mark.parametrize("sandbox", ["overlay", "landlock", "landlock 1", "python"], indirect=True)
 kernel_sandboxes = pytest.mark.parametrize("sandbox", ["overlay", "landlock", "landlock 1"], indirect=True)
 
 
@@ -116,7 +117,7 @@ def test_a_change_through_a_descriptor_opened_for_reading(unchanged, sandbox):
     """) == ["0o100600 1.0 0o40700", "['last.pt']"]
 
 
-@pytest.mark.parametrize("sandbox", ["overlay", "landlock", "landlock 1", "python"], indirect=True)
+@every_sandbox
 def test_deletes_and_renames(unchanged, sandbox, start):
     assert unchanged("""
         import os, shutil
@@ -158,6 +159,7 @@ def test_a_write_through_a_link_reaches_neither_end(unchanged, programs, sandbox
 def test_data_in_shared_memory_is_covered_too(programs, sandbox):
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
         assert programs.output(f"open({file.name!r}, 'w').write('new'); print(open({file.name!r}).read())") == "new\n"
+        assert programs.output(f"import torch; torch.save(7, {file.name!r}); print(torch.load({file.name!r}))") == "7\n"
         assert file.read() == b""
 
 
@@ -207,18 +209,21 @@ def test_other_programs_and_c_code_share_the_view(unchanged, sandbox):
             '&& truncate -s 1 train.py && ln log.txt out/same.txt'
         ))
         ctypes.CDLL(None).mkdir(b"from_c", 0o777)
+        ctypes.CDLL(None).fchmod(os.open("..", os.O_RDONLY), 0o711)
         print(sorted(os.listdir()), sorted(os.listdir("out/link/a")), open("out/same.txt").read().split())
         print(oct(os.stat("log.txt").st_mode), os.stat("log.txt").st_mtime, os.path.getsize("train.py"))
+        print(oct(os.stat("..").st_mode))
     """) == [
         "from Pythonlast",
         "best.pt new.pt 3",
         *("built", "train.py"),
         "['from_c', 'log.txt', 'out', 'train.py'] ['best.pt', 'new.pt'] ['old', 'shell']",
         "0o100600 1.0 1",
+        "0o40711",
     ]
 
 
-@kernel_sandboxes
+@every_sandbox
 def test_files_that_rust_libraries_write_and_read(unchanged, sandbox):
     assert unchanged("""
         import os, numpy, safetensors, safetensors.numpy, tokenizers

@@ -170,9 +170,10 @@ def test_the_line_that_started_a_sender_is_named(programs, outside, sandbox):
 
 def test_a_run_talks_to_its_own_processes(programs, sandbox):
     output = programs.output(f"""
-        import datetime, http.server, multiprocessing, subprocess, threading, urllib.request
+        import datetime, http.server, multiprocessing, os, subprocess, threading, urllib.request
         {BACKWARD}
         print(sum(torch.utils.data.DataLoader(torch.ones(4), num_workers=1)))
+        multiprocessing.Pool(1).map(os.system, ["true"])
         with multiprocessing.Manager() as manager:
             print(manager.list([1])[0])
         store = torch.distributed.TCPStore("localhost", 0, 1, True, datetime.timedelta(seconds=20))

@@ -148,7 +148,7 @@ def test_the_projects_own_module_wins_over_a_loaded_one(programs, name):
     assert programs.output({"train.py": f"import {name}", f"{name}.py": "print('mine')"}) == "mine\n"
 
 
-@pytest.mark.parametrize("sandbox", ["overlay"], indirect=True)
+@pytest.mark.parametrize("sandbox", ["overlay", "landlock"], indirect=True)
 def test_slow_packages_are_imported_ahead_of_the_run(programs, sandbox):
     files = {
         "train.py": """

@@ -25,6 +25,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "access": (21, None), "readlink": (89, None), "mkdir": (83, None), "rmdir": (84, None), "unlink": (87, None),
     "rename": (82, None), "symlink": (88, None), "link": (86, None), "chmod": (90, None), "chown": (92, None),
     "lchown": (94, None), "renameat2": (316, 276), "chdir": (80, 49), "execve": (59, 221), "ptrace": (101, 117),
+    "fchmod": (91, 52), "fchown": (93, 55),
 }
 # fmt: on
 _SIDE_DOORS = ("io_uring_setup", "openat2", "fchmodat2")  # reported as missing, so libraries take the older calls
@@ -55,8 +56,11 @@ class Call(NamedTuple):
 
     def read(self, address: int, size: int) -> bytes:
         """The caller's memory; less than `size` where that ends."""
-        with open(f"/proc/{self.pid}/mem", "rb", buffering=0) as memory:
-            return os.pread(memory.fileno(), size, address)
+        memory = os.open(f"/proc/{self.pid}/mem", os.O_RDONLY)
+        try:
+            return os.pread(memory, size, address)
+        finally:
+            os.close(memory)
 
     def write(self, address: int, content: bytes) -> None:
         with open(f"/proc/{self.pid}/mem", "wb", buffering=0) as memory:

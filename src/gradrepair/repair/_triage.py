@@ -70,7 +70,8 @@ def later_failure(runs: Runs, run: Run, repaired: Workspace | None) -> list[str]
     if not run.error:
         return []
     if run.unsent:
-        return [f"{run.unsent}. That was refused, and the runs end there: {HOW_TO_ALLOW_SENDING}"]
+        ending = run.headline.partition(":")[0]
+        return [f"{run.unsent}. That was refused, and the runs then end with {ending}; {HOW_TO_ALLOW_SENDING}"]
     if run.raised and repaired is None:
         return [f"later on, the trial run fails: {run.headline}"]
     if run.raised and repaired is not None and not _blame.fails_alone(runs, repaired, run):

@@ -179,8 +179,8 @@ class Launcher:
                 project.original_bytes(path)
 
     def _first_start(self, request: dict[str, Any]) -> Start:
-        # Without an overlay, packages must be imported after the redirection of writes is in place.
-        if request["sandbox"] != "overlay":
+        # Where only Python's functions are redirected, packages must be imported after that.
+        if request["sandbox"] == "python":
             return Start()
         directory = self._command.directory
         if request["cells"] is not None:

@@ -7,7 +7,7 @@ from gradrepair.run._outcome import Reports
 
 _HOW_TO_ACCEPT = (
     "if your program does nothing of that kind, add --allow-weak-sandbox (to %gradrepair too). To accept it for good, "
-    "set `allow-weak-sandbox = true` under [tool.gradrepair], or GRADREPAIR_SANDBOX=python in your shell"
+    "set `allow-weak-sandbox = true` under [tool.gradrepair]"
 )
 
 
@@ -16,7 +16,7 @@ def no_sandbox() -> GradrepairError:
         "nothing was run, because the kernel offers no sandbox here. Trial runs would keep Python's own writes and "
         "uploads from taking effect, but a C library or a command such as `rm`, `git` or `curl` could change your "
         "files, or send data, for real, and in every run",
-        hint=_HOW_TO_ACCEPT,
+        hint=f"{_HOW_TO_ACCEPT}, or GRADREPAIR_SANDBOX=python in your shell",
     )
 
 
@@ -24,7 +24,7 @@ def no_warden() -> GradrepairError:
     return GradrepairError(
         "nothing was run, because the kernel does not let gradrepair watch the network here. Your files would be safe, "
         "but a C library or a command such as `curl` or `git push` could send data, and in every run",
-        hint=_HOW_TO_ACCEPT.partition(", or GRADREPAIR_SANDBOX")[0],
+        hint=_HOW_TO_ACCEPT,
     )
 
 

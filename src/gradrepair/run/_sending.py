@@ -9,7 +9,7 @@ from pathlib import Path
 from gradrepair.run._outcome import Reports
 
 HOW_TO_ALLOW_SENDING = "--allow-sending, or `allow-sending = true` under [tool.gradrepair], lets every trial run send"
-_PATIENCE = 10.0  # seconds, on top of the time that the run had taken
+_PATIENCE = 20.0  # seconds, on top of the time that the run had taken
 _MOST_NOTES = 3
 
 

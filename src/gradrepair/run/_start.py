@@ -29,6 +29,8 @@ class Start:
             return replace(self, cuda_factories=True)
         if _NO_ACCELERATOR in output and not self.cuda_indices:  # the factories were not enough: `torch.device(0)`
             return replace(self, cuda_indices=True)
+        if "no-warden" in reports and self.imports:  # they have kept functions that are not redirected
+            return replace(self, imports=())
         if not self.warm or (served and "cold" not in reports and "settings" not in reports):
             return self
         if "settings" in reports and not self.settings:

@@ -9,6 +9,7 @@ import ctypes
 import errno
 import os
 import posix
+import re
 import stat
 import struct
 import sys
@@ -24,7 +25,8 @@ from ._os import WRITING, Functions
 
 _HERE, _NO_FOLLOW, _REMOVE_FOLDER, _EMPTY_PATH = -100, 0x100, 0x200, 0x1000  # AT_*
 _NO_REPLACE = 1
-_KERNEL_FOLDERS = ("/dev/", "/proc/", "/sys/")  # with /dev/shm, whose use as shared memory must stay fast
+# Devices, and those files in /dev/shm that are shared memory or semaphores, and so must stay in memory.
+_KERNELS = re.compile(r"/(proc|sys)(/|$)|/dev/(?!shm(/|$))|/dev/shm/(torch_\d+_\d+|sem\.|nccl-|cuda\.shm|psm_)[^/]*$")
 _INSTALLED = ("/usr/", "/lib/", "/lib64/", "/etc/", f"{sys.prefix}/lib/", f"{sys.base_prefix}/lib/")
 # Each older call, as the one that has replaced it.
 _OLDER: dict[str, Callable[..., tuple[Any, ...]]] = {
@@ -43,6 +45,8 @@ _OLDER: dict[str, Callable[..., tuple[Any, ...]]] = {
     "symlink": lambda target, path, *_: ("symlinkat", target, _HERE, path),
     "link": lambda old, new, *_: ("linkat", _HERE, old, _HERE, new),
     "chmod": lambda path, mode, *_: ("fchmodat", _HERE, path, mode),
+    "fchmod": lambda descriptor, mode, *_: ("fchmodat", descriptor, 0, mode),
+    "fchown": lambda descriptor, user, group, *_: ("fchownat", descriptor, 0, user, group, 0),
     "chown": lambda path, user, group, *_: ("fchownat", _HERE, path, user, group, 0),
     "lchown": lambda path, user, group, *_: ("fchownat", _HERE, path, user, group, _NO_FOLLOW),
 }
@@ -167,12 +171,12 @@ class _Calls:
         """The absolute path that the caller means, and the one that the kernel would take."""
         literal = meant = _string(call, pointer)
         if not literal.startswith("/"):
-            base = posix.readlink(f"/proc/{call.pid}/cwd" if _int(at) == _HERE else f"/proc/{call.pid}/fd/{_int(at)}")
+            base = posix.readlink(_opened(call, at))
             literal = f"{base}/{literal}"
             is_listing = base.startswith(self._listings)
             meant = "/" + literal.removeprefix(self._listings).split("/", 2)[2] if is_listing else literal
             meant = meant.removeprefix(self._layer.written)
-        if meant.startswith(_KERNEL_FOLDERS):
+        if _KERNELS.match(meant):
             raise _AsItIs
         return meant, literal
 
@@ -183,8 +187,14 @@ class _Calls:
         return meant
 
     def _copy(self, call: Call, at: int, pointer: int, follow: bool = True) -> str:
-        """The run's own copy of something that must exist."""
-        path = self._changed(call, at, pointer)
+        """The run's own copy of something that must exist. Without a path it is the file that `at` has open."""
+        if pointer and call.read(pointer, 1) != b"\0":
+            path = self._changed(call, at, pointer)
+        else:
+            opened = _opened(call, at)
+            path = posix.readlink(opened)
+            if not path.startswith("/") or not posix.stat(opened).st_nlink or self._layer.is_exempt(path):
+                raise _AsItIs
         self._layer.existing(path, follow)
         return self._layer.writable(path, follow=follow)
 
@@ -196,7 +206,7 @@ class _Calls:
         place, actual = self._layer.existing(meant, follow)
         if stat.S_ISDIR(posix.lstat(actual).st_mode):
             actual = self._listing(place.path) if listed and self._layer.is_mixed(place) else place.real or actual
-        if actual == os.path.normpath(literal) or actual.startswith(_KERNEL_FOLDERS):
+        if actual == os.path.normpath(literal) or _KERNELS.match(actual):
             raise _AsItIs
         return actual
 
@@ -213,6 +223,10 @@ class _Calls:
             else:
                 posix.mknod(f"{listing}/{name}")
         return listing
+
+
+def _opened(call: Call, at: int) -> str:
+    return f"/proc/{call.pid}/cwd" if _int(at) == _HERE else f"/proc/{call.pid}/fd/{_int(at)}"
 
 
 def _int(word: int) -> int:

@@ -15,10 +15,10 @@ def holders(functions: tuple[Any, ...]) -> list[Any]:
     """All that refers to one of them, except the built-in modules that they come from."""
     sources = [vars(sys.modules[name]) for name in ("posix", "_io")]
     with _thawed():
-        found = [each for each in gc.get_referrers(*functions) if not any(each is source for source in sources)]
+        found = [holder for holder in gc.get_referrers(*functions) if not any(holder is source for source in sources)]
         # A function's defaults and a class's namespace can be changed only through their owner.
-        owned = [each for each in found if type(each) is tuple or (type(each) is dict and "__module__" in each)]
-        owners = [each for each in gc.get_referrers(*owned) if issubclass(type(each), (type, FunctionType))]
+        owned = [part for part in found if type(part) is tuple or (type(part) is dict and "__module__" in part)]
+        owners = [owner for owner in gc.get_referrers(*owned) if issubclass(type(owner), (type, FunctionType))]
     return owners + found
 
 

@@ -30,8 +30,11 @@ _NATIVE = (
     ("torch", "jit.RecursiveScriptModule.save", 1, "f", "replace"),
     ("sqlite3", "connect", 0, "database", "change"),
     ("sqlite3.dbapi2", "connect", 0, "database", "change"),
-    ("safetensors.torch", "save_file", 1, "filename", "replace"),
-    ("safetensors.torch", "load_file", 0, "filename", "read"),
+    ("safetensors", "serialize_file", 1, "filename", "replace"),
+    ("safetensors", "safe_open", 0, "filename", "read"),
+    ("tokenizers", "Tokenizer.save", 1, "path", "replace"),
+    ("tokenizers", "Tokenizer.from_file", 0, "path", "read"),
+    ("tokenizers", "models.Model.save", 1, "folder", "change"),
     ("cv2", "imwrite", 0, "filename", "replace"),
     ("cv2", "imread", 0, "filename", "read"),
 )
@@ -62,7 +65,8 @@ class _Builtin:
 def install(run: Run, *, native_is_covered: bool) -> None:
     layer = Layer(run)
     functions = Functions(layer)
-    early = holders((builtins.open, *(getattr(os, name) for name in NAMES)))  # before we keep any ourselves
+    # Found before we keep any ourselves. To a warden, an original that was kept somewhere is C code like any other.
+    early = [] if native_is_covered else holders((builtins.open, *(getattr(os, name) for name in NAMES)))
     replacements: dict[int, _Builtin] = {}
     for name, function in functions.by_name().items():
         original = getattr(os, name)

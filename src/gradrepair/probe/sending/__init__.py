@@ -52,8 +52,8 @@ def install(run: Run) -> None:
 
 def begin_backward() -> None:
     if _gate is not None:
-        _gate.close("backward")
         _gate.forget_refusal()
+        _gate.close("backward")
 
 
 def fault_seen() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ipaddress
 import os
 import posix
 import re
@@ -41,6 +42,8 @@ def is_system_service(peer: Peer) -> bool:
 def is_this_machine(peer: Peer) -> bool:
     if peer.kind not in ("tcp", "udp"):
         return peer.kind == "unix"
+    if ipaddress.ip_address(peer.host).is_multicast or peer.host == "255.255.255.255":  # these can be bound too
+        return False
     try:
         with socket.socket(socket.AF_INET6 if ":" in peer.host else socket.AF_INET) as trial:
             socket.SocketType.bind(trial, (peer.host, 0))

@@ -45,4 +45,5 @@ def tell_children(run: Run) -> None:
         return start_and_tell
 
     os.system = telling(os.system)
+    os.system.__module__ = "os"  # where pickle looks for it, as in `pool.map(os.system, commands)`
     when_imported("subprocess", lambda module: setattr(module.Popen, "__init__", telling(module.Popen.__init__)))
