@@ -2,6 +2,7 @@
 
 PYTHON ?= python3
 CORPUS ?= ../shared/corpus
+BEYOND_THE_RUN ?= ../shared/cases/beyond-the-run
 JUDGE ?= ../shared/judge/judge.py
 JOBS ?= 2
 PLATFORMS ?= development oldest newest-python newest-torch
@@ -12,12 +13,14 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest
 SUITE = $(PYTEST) -n $(JOBS) --dist worksteal $(addprefix --ignore=tests/,install platforms)
 
+# Landlock's first version, which allows least.
+LANDLOCK := GRADREPAIR_SANDBOX=landlock GRADREPAIR_LANDLOCK_VERSION=1
 # A loader with workers, a notebook, a shell script, checkpoints and logs, several ranks, and edits to an imported module.
 LANDLOCK_SAMPLE := unseeded_endless_loader cubic_loss_notebook package_behind_shell_script \
 	keeps_checkpoints_and_logs ddp_padding_on_the_last_rank dehaze_step_between_backwards
 
 .PHONY: setup demo test test-slow test-platforms test-gpu test-install gpu-kit rehearse-gpu-kit lint extension
-.PHONY: test-trackers judge judge-landlock bench mutants break-proof
+.PHONY: test-trackers judge judge-beyond-the-run judge-landlock bench mutants break-proof
 
 # Runs write no bytecode, so each would otherwise compile the probe anew.
 setup: .venv/.development
@@ -88,10 +91,12 @@ extension:
 judge: setup
 	$(BIN)/python $(JUDGE) score $(CORPUS) --jobs $(JOBS) $(ARGS)
 
-# Landlock's first version, which allows least.
+judge-beyond-the-run: setup
+	$(BIN)/python $(JUDGE) score $(BEYOND_THE_RUN) --jobs $(JOBS) $(ARGS)
+
 judge-landlock: setup
-	GRADREPAIR_SANDBOX=landlock GRADREPAIR_LANDLOCK_VERSION=1 \
-		$(BIN)/python $(JUDGE) score $(LANDLOCK_SAMPLE:%=$(CORPUS)/%) --jobs $(JOBS) $(ARGS)
+	$(LANDLOCK) $(PYTEST) tests/repair/test_programs.py -k hugging_face_trainer
+	$(LANDLOCK) $(BIN)/python $(JUDGE) score $(LANDLOCK_SAMPLE:%=$(CORPUS)/%) --jobs $(JOBS) $(ARGS)
 
 bench: setup
 	$(BIN)/python benchmarks/speed.py --corpus $(CORPUS) $(ARGS)
