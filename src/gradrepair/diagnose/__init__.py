@@ -1,7 +1,7 @@
 """What the facts of a fault mean: its kind, and the readings that fit it. Nothing here starts a run."""
 
-from gradrepair.diagnose.case import Case, Trials
+from gradrepair.diagnose.case import Case, Faults, Trials
 from gradrepair.diagnose.classifier import fault_of, kind_of
 from gradrepair.diagnose.meanings import settle, setup_for
 
-__all__ = ["Case", "Trials", "fault_of", "kind_of", "settle", "setup_for"]
+__all__ = ["Case", "Faults", "Trials", "fault_of", "kind_of", "settle", "setup_for"]

@@ -1,8 +1,9 @@
 """What a meaning is asked about, and what it answers."""
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from gradrepair.model import Fault, FaultKind, Reading
+from gradrepair.model import Fault, FaultKind, Meaning, Reading
 from gradrepair.model.facts import Facts
 from gradrepair.source import Workspace
 
@@ -18,6 +19,34 @@ class Trials:
         """The name of a parameter that would get no more gradient under this reading."""
         return None
 
+    def trains_as_written(self, meaning: Meaning) -> bool | None:
+        """Whether the meaning's reference has the gradients of the program as it is written."""
+        return None
+
+
+@dataclass(frozen=True)
+class Possible:
+    """The fault may have this meaning, whether or not any transform has an edit for it."""
+
+    meaning: Meaning
+    question: str = ""  # to which it is an answer, in the program's own words
+    evidence: str = ""  # one line that shows that it is the meaning; this settles the question
+    is_variant: bool = False  # as standard as the first meaning: shown beside that one, and never asked about
+    kind: FaultKind | None = None  # if the fault is better named so under this meaning
+
+
+@dataclass(frozen=True)
+class RuledOut:
+    """The fault looks as if it could have a meaning, and there is evidence that it does not."""
+
+    reading: Reading
+    evidence: str  # one line: "keeping it would leave encoder.weight without a gradient for good"
+    advice: str = ""  # what a person could do, if no meaning is left
+    kind: FaultKind | None = None  # if that evidence renames the fault
+
+
+Opinion = Possible | RuledOut
+
 
 @dataclass(frozen=True)
 class Case:
@@ -27,20 +56,16 @@ class Case:
     fault: Fault
     workspace: Workspace
     trials: Trials = field(default_factory=Trials)
-    chosen: Reading | None = None  # the user's word, which overrides a doubt and nothing stronger
-    fitting: tuple[Reading, ...] = ()  # the meanings that were asked earlier, and fit
+    earlier: tuple[Opinion, ...] = ()  # of the meanings that were asked before this one
+
+    def is_possible(self, reading: Reading) -> bool:
+        """Whether a meaning that was asked earlier found this reading possible."""
+        return any(isinstance(opinion, Possible) and opinion.meaning.reading == reading for opinion in self.earlier)
 
 
 @dataclass(frozen=True)
-class Answer:
-    """What one meaning says of a case. The default is "not mine"."""
+class Faults:
+    """The faults of one version of a program, for which a reference is to be run under one reading."""
 
-    fits: bool = False
-    final: bool = False  # no later meaning is asked
-    advice: str = ""  # what a person could do
-    kind: FaultKind | None = None  # if what the meaning found out renames the fault
-
-
-def refused(advice: str) -> Answer:
-    """The fault is this meaning's to settle, and it does not fit."""
-    return Answer(final=True, advice=advice)
+    every: Sequence[Facts]
+    meant: Callable[[], Iterable[Case]]  # those that have the reading, as `fault.meaning`; finding out may take runs

@@ -3,7 +3,7 @@
 from gradrepair.model.edit import Candidate, Edit, Idiom
 from gradrepair.model.errors import GradrepairError, InvalidSyntax, NewerSyntax, SourceError
 from gradrepair.model.evidence import Crossing, Event, EventKind, Evidence, Holder, Spelling
-from gradrepair.model.fault import Fault, Reading
+from gradrepair.model.fault import Fault, Meaning, Reading
 from gradrepair.model.kinds import FaultKind
 from gradrepair.model.options import Device, Options, Target
 from gradrepair.model.site import Site, Stack
@@ -25,6 +25,7 @@ __all__ = [
     "Holder",
     "Idiom",
     "InvalidSyntax",
+    "Meaning",
     "NewerSyntax",
     "Options",
     "Reading",

@@ -1,6 +1,6 @@
 """Faults, observed or found in the source, and the readings of what a faulty program means."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from gradrepair.model.evidence import Evidence
@@ -15,6 +15,25 @@ class Reading(StrEnum):
     RECOMPUTED = "recomputed"
     TRUNCATED = "truncated"
     HELD_CONSTANT = "held-constant"
+    RESET = "reset"
+    SEPARATED = "separated"
+    CREATE_GRAPH = "create-graph"
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """One thing that the author of a faulty program may have meant."""
+
+    reading: Reading
+    answer: str  # to the fault's question, in the program's own words: "no, the batches form one stream: keep `h`"
+    sign: str = ""  # what speaks for it, short of settling the question: "`rest()` exists, and is called only once"
+    place: Site | None = None  # where it takes effect, for a reading that has several, such as the loop of a reset
+    variety: str = ""  # tells the meanings of one reading apart in their names: "each-call"
+
+    @property
+    def name(self) -> str:
+        """As `--choose` takes it."""
+        return f"{self.reading}-{self.variety}" if self.variety else self.reading.value
 
 
 @dataclass(frozen=True)
@@ -30,7 +49,7 @@ class Fault:
     save: Site | None = None
     backward: Site | None = None
     evidence: Evidence = field(default_factory=Evidence)
-    readings: tuple[Reading, ...] = (Reading.AS_WRITTEN,)  # those that fit
+    readings: tuple[Reading, ...] = (Reading.AS_WRITTEN,)  # those that fit; none while its question is open
     tensor: str = ""  # its name, where it has one: `critic.4.weight`
     shape: tuple[int, ...] | None = None
     iteration: int | None = None  # from 1
@@ -40,3 +59,16 @@ class Fault:
     deliberate: bool = False  # a silent write that may be a trick, so it is repaired only on request
     gradient_error: float | None = None  # of a silent fault: relative, at the first step that it touches
     advice: str = ""  # what a person could do, where no transform can
+    meanings: tuple[Meaning, ...] = ()  # all that it may have: the one that is taken first, or else the likeliest
+    question: str = ""  # if only the user can tell which of them it has
+    settled_by: str = ""  # the evidence, in one line, if that tells
+
+    @property
+    def meaning(self) -> Meaning | None:
+        """The one that is taken."""
+        return self.meanings[0] if self.meanings and self.readings else None
+
+    def answered(self, meaning: Meaning) -> "Fault":
+        """The fault as it is if it has that meaning."""
+        meanings = (meaning, *(other for other in self.meanings if other != meaning))
+        return replace(self, readings=(meaning.reading,), meanings=meanings, question="", settled_by="", advice="")

@@ -28,6 +28,7 @@ class Options:
     device: Device = Device.AUTO
     seed: int = 0
     reading: Reading | None = None  # take this reading wherever it fits
+    choose: str | None = None  # the name of a choice, which answers its questions
     transforms: tuple[str, ...] = ()  # try only these; empty for all
     repair_deliberate: bool = False  # also repair silent writes that may be a trick
     alternatives: bool = True  # also prove the other readings that fit, and measure how far apart they lie

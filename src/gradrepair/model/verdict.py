@@ -1,6 +1,7 @@
 """What the proof concluded."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from gradrepair.model.edit import Candidate
@@ -21,6 +22,7 @@ class Verdict:
     step: int | None = None  # and at which of its updates, from 1
     finished: bool = False  # the program ran to its own end
     condition: str | None = None  # the one that the source does not show, if that is why it is undecided
+    choice: str | None = None  # the name of the meaning under which it is right, if that needs the user's word
     untaken: tuple[Site, ...] = ()  # edited statements that no run reached, as placed in the edited source
     used_noise: bool = False  # a difference beyond rounding passed, as no larger than that between reference runs
 
@@ -51,3 +53,4 @@ class Alternative:
     reading: Reading
     candidates: tuple[Candidate, ...]
     distance: float  # relative, between its gradients and the chosen repair's, at the first step where they part
+    contents: Mapping[str, bytes] = field(default_factory=dict)  # of the files that it changes

@@ -7,7 +7,7 @@ from gradrepair.source import Workspace
 
 
 def advised(fault: Fault, workspace: Workspace, options: Options) -> Fault:
-    return replace(fault, advice=fault.advice or _advice(fault, workspace, options))
+    return fault if fault.question else replace(fault, advice=fault.advice or _advice(fault, workspace, options))
 
 
 def _advice(fault: Fault, workspace: Workspace, options: Options) -> str:

@@ -24,12 +24,12 @@ def other_readings(solution: Solution) -> list[Reading]:
 
 def alternatives(diagnosis: Diagnosis, chosen: Solution, options: Options, listener: Listener) -> Iterator[Alternative]:
     for reading in other_readings(chosen):
-        other = Search(diagnosis, replace(options, reading=reading, transforms=()), listener).solve()
+        other = Search(diagnosis.told(reading), replace(options, transforms=()), listener).solve()
         if other.proven and other.workspace.changed() != chosen.workspace.changed():
             gap = compare(
                 diagnosis.runs, chosen.workspace, diagnosis.plain, diagnosis.run(other.workspace), effects=False
             )
-            yield Alternative(reading, other.candidates, gap.error)
+            yield Alternative(reading, other.candidates, gap.error, other.workspace.changed())
 
 
 def second_opinion(
@@ -38,7 +38,7 @@ def second_opinion(
     """Frozen weights hide whatever else a patch changes that shows only once the weights move."""
     if not verdict.proven or Reading.RECOMPUTED not in verdict.readings:
         return
-    own = Search(diagnosis, replace(options, reading=Reading.RECOMPUTED), listener).solve()
+    own = Search(diagnosis.told(Reading.RECOMPUTED), options, listener).solve()
     caution = "check that it recomputes nothing that was meant to stay old, and changes nothing else"
     if not own.proven:
         yield f"the patch was judged with frozen weights alone: {caution}"

@@ -42,6 +42,7 @@ def without_faults(runs: Runs, plain: Setup) -> Workspace | None:
         if seen is None:
             return workspace
         fault = settle(Case(seen.facts, seen.fault, workspace))
+        fault = fault.answered(fault.meanings[0]) if fault.question else fault
         candidates = propose(fault, workspace, ()) if fault.readings else []
         if not candidates:
             return None

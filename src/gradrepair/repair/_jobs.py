@@ -1,18 +1,19 @@
 """The three jobs that run the program: repair, explain and verify."""
 
 import os
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
-from gradrepair.diagnose.meanings import recomputed
-from gradrepair.model import GradrepairError, Options, Reading, Repair, Target, Verdict
+from gradrepair.model import GradrepairError, Options, Repair, Target
 from gradrepair.probe.records import Setup
 from gradrepair.repair import _blame, _triage
 from gradrepair.repair._advice import advised
 from gradrepair.repair._alternatives import alternatives, other_readings, second_opinion
 from gradrepair.repair._cautions import cautions
+from gradrepair.repair._judging import judged
 from gradrepair.repair._newer_syntax import too_new
+from gradrepair.repair._questions import branches, check_was_offered, decided, settled_faults
 from gradrepair.repair._search import Search, Solution
 from gradrepair.repair._source_faults import SourceFaults
 from gradrepair.repair._tidy import tidied
@@ -22,7 +23,6 @@ from gradrepair.run import Launcher, checking_support
 from gradrepair.source import Workspace
 from gradrepair.transform import check_names
 from gradrepair.verify.diagnosis import Diagnosis
-from gradrepair.verify.proof import prove
 from gradrepair.verify.runs import Runs, Watchers
 
 _DEFAULTS = Options()
@@ -42,21 +42,29 @@ def repair(
     if options.transforms:
         check_names(options.transforms)
     with _diagnosed(target, options, workspace, listener, launcher) as diagnosis:
-        diagnosis, source, solution = _solved(diagnosis, target, options, listener)
-        result = Result(solution.workspace, solution.repairs, solution.verdict)
-        if solution.proven:
-            if options.alternatives and _is_cheap(diagnosis):
-                result = replace(result, alternatives=tuple(alternatives(diagnosis, solution, options, listener)))
-            else:
-                notes = (f"`--reading {reading}` fits too, and was not tried" for reading in other_readings(solution))
-                result = replace(result, notes=tuple(notes))
-            if not source.brought_by((leaner := tidied(diagnosis, solution)).workspace):
-                solution = leaner
-            result = replace(result, notes=(*result.notes, *cautions(solution.repairs)))
-        if solution.proven or not solution.repairs:
-            solution, unreached = mended_unseen(diagnosis, solution, source, options)
-            result = replace(result, unreached=unreached)
-        return _completed(replace(result, workspace=solution.workspace, verdict=solution.verdict), diagnosis)
+        found = branches(diagnosis, lambda told: _repaired(told, target, options, listener), options.choose)
+        check_was_offered(options.choose, [repair for branch in found for repair in branch.result.repairs])
+        result = decided(found, diagnosis, options.choose)
+        return _completed(result, diagnosis) if result.open_fault else result
+
+
+def _repaired(diagnosis: Diagnosis, target: Target, options: Options, listener: Listener) -> Result:
+    """The whole repair under the answers that the diagnosis has, or what came before the first open question."""
+    diagnosis, source, solution = _solved(diagnosis, target, options, listener)
+    result = Result(solution.workspace, solution.repairs, solution.verdict)
+    if solution.proven:
+        if options.alternatives and _is_cheap(diagnosis):
+            result = replace(result, alternatives=tuple(alternatives(diagnosis, solution, options, listener)))
+        else:
+            notes = (f"`--reading {reading}` fits too, and was not tried" for reading in other_readings(solution))
+            result = replace(result, notes=tuple(notes))
+        if not source.brought_by((leaner := tidied(diagnosis, solution)).workspace):
+            solution = leaner
+        result = replace(result, notes=(*result.notes, *cautions(solution.repairs)))
+    if solution.proven or not solution.repairs:
+        solution, unreached = mended_unseen(diagnosis, solution, source, options)
+        result = replace(result, unreached=unreached)
+    return _completed(replace(result, workspace=solution.workspace, verdict=solution.verdict), diagnosis)
 
 
 def explain(
@@ -70,7 +78,7 @@ def explain(
     """Find each fault, and change nothing."""
     with _diagnosed(target, options, workspace, listener or Listener(), launcher) as diagnosis:
         original = diagnosis.runs.original
-        repairs = tuple(Repair(advised(each.fault, original, options)) for each in _settled_faults(diagnosis))
+        repairs = tuple(Repair(advised(each.fault, original, options)) for each in settled_faults(diagnosis).repairs)
         return _completed(Result(original, repairs), diagnosis, needs_source=False)
 
 
@@ -89,16 +97,15 @@ def verify(
     # Whoever asks about a patch wants every fault gone, also one that might be a trick.
     options = replace(options, repair_deliberate=True)
     with _diagnosed(target, options, patched.unedited(), listener, launcher) as diagnosis:
-        repairs = _settled_faults(diagnosis)
+        check_was_offered(options.choose, settled_faults(diagnosis).repairs)
         listener.status("running the patched program")
-        verdict = _judged(diagnosis, patched, repairs, options.reading)
-        if verdict.outcome == "wrong" and options.reading is None:
-            verdict = _right_if_meant(diagnosis, patched) or verdict
+        verdict, meant = judged(diagnosis, patched, options)
+        repairs = settled_faults(meant if verdict.proven else diagnosis).repairs
         if verdict.outcome == "wrong":
             verdict = _blame.confirmed(verdict, diagnosis.runs, patched, diagnosis.run(patched))
         if verdict.proven and (left := _source_faults(diagnosis, target).first_left_in(patched)):
             verdict = replace(verdict, outcome="undecided", reason=left)
-        notes = second_opinion(diagnosis, patched, verdict, options, listener)
+        notes = second_opinion(meant, patched, verdict, options, listener)
         return _completed(Result(patched, repairs, verdict, notes=tuple(notes)), diagnosis)
 
 
@@ -119,7 +126,7 @@ def _solved(
         runs = diagnosis.runs.anew(diagnosis.runs.original, steps=max(options.steps, iteration), at_least=iteration)
         if runs.begin(diagnosis.plain).iterations < iteration:
             return diagnosis, source, solution
-        diagnosis = Diagnosis(runs, diagnosis.plain, options.reading)
+        diagnosis = diagnosis.on(runs)
 
 
 def _source_faults(diagnosis: Diagnosis, target: Target) -> SourceFaults:
@@ -133,46 +140,6 @@ def _is_cheap(diagnosis: Diagnosis) -> bool:
     """Whether a run is little work, with no long loading, so that other readings can be proven unasked."""
     traces = diagnosis.run(diagnosis.runs.original).traces
     return all(trace.effort < _CHEAP_EFFORT and not trace.tracing_was_paused for trace in traces)
-
-
-def _judged(diagnosis: Diagnosis, patched: Workspace, repairs: tuple[Repair, ...], forced: Reading | None) -> Verdict:
-    fitting = [(forced,) if forced in each.fault.readings else each.fault.readings for each in repairs]
-    for each in repairs:
-        if not each.fault.readings:
-            return Verdict("undecided", f"no reading fits, so there is no reference: {each.fault.advice}")
-    choices = dict.fromkeys(
-        frozenset(filter(None, (readings[place] for readings in fitting))) or frozenset([Reading.AS_WRITTEN])
-        for place in (0, -1)
-    )
-    verdicts = []
-    for readings in choices:
-        verdicts.append(prove(diagnosis, patched, readings))
-        if verdicts[-1].proven:
-            return verdicts[-1]
-    return next((verdict for verdict in verdicts if verdict.outcome == "undecided"), verdicts[0])
-
-
-def _right_if_meant(diagnosis: Diagnosis, patched: Workspace) -> Verdict | None:
-    """A patch that recomputes what may be a target is not wrong for certain: that reading needs the user's word."""
-    outdated = (seen.facts.old_graph for seen in diagnosis.faults(diagnosis.runs.original) if seen.facts.outdated)
-    if not any(use and recomputed.may_be_target(use) for use in outdated):
-        return None
-    told = Diagnosis(diagnosis.runs, diagnosis.plain, Reading.RECOMPUTED)
-    if not _judged(told, patched, _settled_faults(told), Reading.RECOMPUTED).proven:
-        return None
-    return Verdict(
-        "undecided", "the patch recomputes what may be a target. If that is meant, add `--reading recomputed`"
-    )
-
-
-def _settled_faults(diagnosis: Diagnosis) -> tuple[Repair, ...]:
-    """State that several backwards run into is one fault."""
-    original = diagnosis.runs.original
-    distinct: dict[Hashable, Repair] = {}
-    for seen in diagnosis.faults(original):
-        fault = diagnosis.settled(original, seen).fault
-        distinct.setdefault((*seen.facts.pools, fault.readings) if seen.facts.pools else id(seen), Repair(fault))
-    return tuple(distinct.values())
 
 
 @contextmanager

@@ -26,6 +26,7 @@ class Solution:
     repairs: tuple[Repair, ...] = ()
     verdict: Verdict | None = None
     stuck: frozenset[Hashable] = frozenset()  # the keys of the faults that nothing removed
+    asks: bool = False  # it ends at a fault whose question is open
 
     @property
     def proven(self) -> bool:
@@ -57,6 +58,8 @@ class Search:
             return self._conclude(so_far)
         seen = self.diagnosis.settled(workspace, seen)
         shown = as_unedited(seen.fault, workspace)
+        if shown.question:
+            return replace(so_far, repairs=(*so_far.repairs, Repair(shown)), asks=True)
         rejected: list[Attempt] = []
         for candidate, edited, whole in self._steps(workspace, seen, rejected, half_steps < _MOST_HALF_STEPS):
             repairs = (*so_far.repairs, Repair(replace(shown, advice=""), candidate, tuple(rejected)))
@@ -65,7 +68,7 @@ class Search:
             )
             newly_stuck = solution.stuck - so_far.stuck
             others = {each.key for each in faults if each.key != seen.key}
-            if solution.proven or (solution.stuck and newly_stuck <= others):  # no other choice here would help
+            if solution.proven or solution.asks or (solution.stuck and newly_stuck <= others):  # no other edit helps
                 return solution
             rejected.append(Attempt(candidate, solution.verdict or Verdict("wrong", "it leads to another fault")))
         repairs = (*so_far.repairs, Repair(advised(shown, workspace, self.options), None, tuple(rejected)))
@@ -130,8 +133,6 @@ class Search:
     def _candidates(self, workspace: Workspace, fault: Fault) -> list[Candidate]:
         if fault.deliberate and not self.options.repair_deliberate:
             return []
-        if self.options.reading is not None and self.options.reading in fault.readings:
-            fault = replace(fault, readings=(self.options.reading,))
         return propose(fault, workspace, self.options.transforms) if fault.readings else []
 
     def _try(self, before: Workspace, after: Workspace, seen: Observed, candidate: Candidate) -> tuple[Verdict, bool]:

@@ -1,9 +1,40 @@
 """What `repair`, `explain` and `verify` return, and how they tell of their progress."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gradrepair.model import Alternative, Repair, Verdict
+from gradrepair.model import Alternative, Fault, Meaning, Repair, Verdict
 from gradrepair.source import Workspace
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One of the meanings that a fault's question leaves open."""
+
+    fault: Fault  # with its question, and its places in the unedited source
+    meaning: Meaning
+
+
+def choice_name(answers: Sequence[Answer]) -> str:
+    return "+".join(answer.meaning.name for answer in answers)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A proven repair of the whole program, under one answer to each of its questions."""
+
+    answers: tuple[Answer, ...]  # in the order that the questions come
+    result: "Result"  # as if the user had given them beforehand
+    distance: float | None = None  # relative, of its gradients from the first choice's, at the step where they part
+    step: int | None = None
+
+    @property
+    def name(self) -> str:
+        return choice_name(self.answers)
+
+    @property
+    def summary(self) -> str:
+        return "; ".join(answer.meaning.answer for answer in self.answers)
 
 
 @dataclass(frozen=True)
@@ -17,6 +48,12 @@ class Result:
     finished: bool = False  # it ran to its own end
     notes: tuple[str, ...] = ()
     unreached: tuple[Repair, ...] = ()  # faults that only the source shows; those with no candidate are still there
+    choices: tuple[Choice, ...] = ()  # while a question is open, likeliest first; a meaning may have none
+
+    @property
+    def open_fault(self) -> Fault | None:
+        """The first fault whose question has no answer. There is no patch then, only choices."""
+        return next((repair.fault for repair in self.repairs if repair.fault.question), None)
 
     @property
     def proven(self) -> bool:

@@ -19,6 +19,9 @@ READINGS = {
     Reading.RECOMPUTED: "the gradients of a fresh forward pass on the updated weights",
     Reading.TRUNCATED: "the gradients of each iteration alone",
     Reading.HELD_CONSTANT: "the gradients of the loss with the old value as a constant",
+    Reading.RESET: "the gradients when the state starts afresh",
+    Reading.SEPARATED: "the gradients when the write goes into a copy, which no other name sees",
+    Reading.CREATE_GRAPH: "the gradients of a loss that is also differentiated through the gradient in it",
 }
 
 

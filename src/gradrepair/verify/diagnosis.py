@@ -1,10 +1,12 @@
 """The faults of each version of the program, and the runs that `diagnose` needs to say what they mean."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 
-from gradrepair.diagnose import Case, Trials, settle, setup_for
-from gradrepair.model import Reading
+from gradrepair.diagnose import Case, Faults, Trials, settle, setup_for
+from gradrepair.model import Meaning, Reading
 from gradrepair.probe.records import Setup, Updates
 from gradrepair.source import Workspace
 from gradrepair.verify.agreement import compare
@@ -14,11 +16,31 @@ from gradrepair.verify.trace import Run
 
 
 class Diagnosis:
-    def __init__(self, runs: Runs, plain: Setup, chosen: Reading | None) -> None:
+    def __init__(self, runs: Runs, plain: Setup, chosen: str | None) -> None:
+        """`chosen` names a meaning, to be taken wherever it is possible."""
         self._chosen = chosen
+        self._answers: Mapping[str, str] = {}  # from a question to the name of a meaning
         self.runs = runs
         self.plain = plain
         self._present: dict[Hashable, list[Observed]] = {}
+
+    def answered(self, question: str, meaning: Meaning) -> "Diagnosis":
+        """The same runs, read as the user would have them with this answer."""
+        other = copy(self)
+        other._answers = {**self._answers, question: meaning.name}
+        return other
+
+    def on(self, runs: Runs) -> "Diagnosis":
+        """Other runs of the program, with the same word from the user."""
+        other = Diagnosis(runs, self.plain, self._chosen)
+        other._answers = self._answers
+        return other
+
+    def told(self, name: str) -> "Diagnosis":
+        """The same runs, with the meaning of this name wherever it is possible and no answer says otherwise."""
+        other = copy(self)
+        other._chosen = name
+        return other
 
     def run(self, workspace: Workspace) -> Run:
         return self.runs.get(workspace, self.plain)
@@ -41,9 +63,12 @@ class Diagnosis:
         return self._present[identity]
 
     def settled(self, workspace: Workspace, seen: Observed) -> Observed:
-        """The fault with the readings that fit, or with advice if none does."""
-        case = Case(seen.facts, seen.fault, workspace, _Trials(self, workspace, seen), self._chosen)
-        return replace(seen, fault=settle(case))
+        """The fault with the readings that fit, or with a question, or with advice if it has no meaning."""
+        fault = settle(self._case(workspace, seen), lambda question: self._answers.get(question, self._chosen))
+        return replace(seen, fault=fault)
+
+    def _case(self, workspace: Workspace, seen: Observed) -> Case:
+        return Case(seen.facts, seen.fault, workspace, _Trials(self, workspace, seen))
 
     def uncancelled_fraction(self, workspace: Workspace, seen: Observed) -> float | None:
         """The least that a frozen run leaves of the old value's gradient, here or in the unedited program.
@@ -61,13 +86,13 @@ class Diagnosis:
 
     def setup(self, workspace: Workspace, readings: Iterable[Reading]) -> Setup:
         """How to run this version of the program so that it has the gradients of these readings."""
-        faults = {reading: [seen.facts for seen in self.faults(workspace)] for reading in readings}
-        if Reading.HELD_CONSTANT in faults:  # the only one that cuts at a fault's own statements
-            outdated = (self.settled(workspace, seen) for seen in self.faults(workspace) if seen.facts.outdated)
-            faults[Reading.HELD_CONSTANT] = [
-                seen.facts for seen in outdated if Reading.HELD_CONSTANT in seen.fault.readings
-            ]
+        every = [seen.facts for seen in self.faults(workspace)]
+        faults = {reading: Faults(every, partial(self._meant, workspace, reading)) for reading in readings}
         return setup_for(self.plain, faults)
+
+    def _meant(self, workspace: Workspace, reading: Reading) -> Iterator[Case]:
+        settled = (self.settled(workspace, seen) for seen in self.faults(workspace))
+        return (self._case(workspace, seen) for seen in settled if reading in seen.fault.readings)
 
     def _weigh_silent(self, workspace: Workspace, found: list[Observed], *, deliberate: bool) -> list[Observed]:
         """Drops the silent faults if the gradients are the same without a bridge, and else says how wrong they are."""
@@ -108,12 +133,23 @@ class _Trials(Trials):
 
     def starved_parameter(self, reading: Reading) -> str | None:
         diagnosis, facts = self.diagnosis, self.seen.facts
-        cut = diagnosis.runs.get(self.workspace, setup_for(diagnosis.plain, {reading: [facts]}))
+        cut = self._reference(Meaning(reading, ""))
         for before, after in zip(diagnosis.run(self.workspace).traces, cut.traces, strict=False):
             for key, updates in before.leaves.items():
                 if _is_trained(updates, facts.backwards) and not _is_trained(after.leaves.get(key), facts.backwards):
                     return updates.name
         return None
+
+    def trains_as_written(self, meaning: Meaning) -> bool | None:
+        diagnosis = self.diagnosis
+        verdict = compare(diagnosis.runs, self.workspace, diagnosis.plain, self._reference(meaning), effects=False)
+        return None if verdict.outcome == "undecided" else verdict.proven
+
+    def _reference(self, meaning: Meaning) -> Run:
+        """The run in which this fault alone has the meaning."""
+        case = Case(self.seen.facts, self.seen.fault.answered(meaning), self.workspace)
+        setup = setup_for(self.diagnosis.plain, {meaning.reading: Faults([case.facts], lambda: [case])})
+        return self.diagnosis.runs.get(self.workspace, setup)
 
 
 def _is_trained(updates: Updates | None, since_backward: int) -> bool:

@@ -1,48 +1,68 @@
-"""The meanings that a faulty program may have, one file for each. Users know them as readings."""
+"""The meanings that a faulty program may have, one file for each reading, and how one of them is settled on.
 
-from collections.abc import Collection, Mapping, Sequence
+Every meaning that a fault may have is listed first. A rule may only settle the question, from positive evidence.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from gradrepair.diagnose.case import Answer, Case
+from gradrepair.diagnose.case import Case, Faults, Opinion, Possible, RuledOut
 from gradrepair.diagnose.meanings import as_written, held_constant, recomputed, truncated
 from gradrepair.model import Fault, Reading
-from gradrepair.model.facts import Facts
 from gradrepair.probe.records import Setup
 
 
-class Meaning(Protocol):
+class _Module(Protocol):
     READING: Reading
 
-    def answer(self, case: Case) -> Answer:
-        """Whether the meaning fits the fault."""
+    def consider(self, case: Case) -> Iterable[Opinion]:
+        """Whether the fault may have this meaning. Nothing, if it is of another sort."""
 
-    def reference(self, setup: Setup, faults: Sequence[Facts]) -> Setup:
-        """How to run a program with these faults so that it has the meaning's gradients."""
-
-
-_MEANINGS: tuple[Meaning, ...] = (truncated, as_written, held_constant, recomputed)  # in the order that they are asked
+    def reference(self, setup: Setup, faults: Faults) -> Setup:
+        """How to run a program so that it has the meaning's gradients."""
 
 
-def settle(case: Case) -> Fault:
-    """The fault with the readings that fit, or with advice if none does.
+# In the order that they are asked. Where nothing else tells, the earlier is the likelier.
+_MODULES: tuple[_Module, ...] = (truncated, as_written, held_constant, recomputed)
 
-    This is decided before any edit is tried, so that a transform that fails never lets a wrong reading through.
+UsersWord = Callable[[str], str | None]
+"""From the question that a fault poses to the name of the meaning that the user has chosen, if any."""
+
+
+def settle(case: Case, chosen: UsersWord = lambda question: None) -> Fault:
+    """The fault with its meanings, and with either the readings that fit or an open question.
+
+    This is decided before any edit is tried, so that a transform that fails never lets another meaning through.
     """
-    kind, advice = case.fault.kind, ""
-    for meaning in _MEANINGS:
-        answer = meaning.answer(case)
-        kind, advice = answer.kind or kind, advice or answer.advice
-        if answer.fits:
-            case = replace(case, fitting=(*case.fitting, meaning.READING))
-        if answer.final:
-            break
-    return replace(case.fault, kind=kind, readings=case.fitting, advice=advice)
+    for module in _MODULES:
+        case = replace(case, earlier=(*case.earlier, *module.consider(case)))
+    ruled_out = [opinion for opinion in case.earlier if isinstance(opinion, RuledOut)]
+    possible = [opinion for opinion in case.earlier if isinstance(opinion, Possible)]
+    possible.sort(key=lambda one: (one.is_variant, not one.evidence, not one.meaning.sign))
+    kind = next((opinion.kind for opinion in ruled_out if opinion.kind), case.fault.kind)
+    fault = replace(case.fault, kind=kind, readings=(), meanings=tuple(one.meaning for one in possible))
+    if not possible:
+        return replace(fault, advice=next((opinion.advice or opinion.evidence for opinion in ruled_out), ""))
+    question = next((one.question for one in possible if one.question), "What is the program meant to do here?")
+    if picked := _named(possible, chosen(question)):
+        return replace(fault.answered(picked.meaning), kind=picked.kind or kind)
+    first, *others = [one for one in possible if not one.is_variant] or possible
+    if others and (not first.evidence or others[0].evidence):
+        return replace(fault, question=question)
+    variants = (one.meaning.reading for one in possible if one.is_variant and one is not first)
+    evidence = first.evidence or next((opinion.evidence for opinion in ruled_out), "")
+    return replace(fault, kind=first.kind or kind, readings=(first.meaning.reading, *variants), settled_by=evidence)
 
 
-def setup_for(plain: Setup, faults: Mapping[Reading, Collection[Facts]]) -> Setup:
+def _named(possible: Sequence[Possible], name: str | None) -> Possible | None:
+    by_reading = (one for one in possible if one.meaning.reading == name)
+    return next((one for one in possible if one.meaning.name == name), None) or next(by_reading, None)
+
+
+def setup_for(plain: Setup, faults: Mapping[Reading, Faults]) -> Setup:
     """How to run a program so that it has the gradients of these readings, each for its own faults."""
-    for meaning in _MEANINGS:
-        if meaning.READING in faults:
-            plain = meaning.reference(plain, list(faults[meaning.READING]))
+    for module in _MODULES:
+        if module.READING in faults:
+            plain = module.reference(plain, faults[module.READING])
     return plain

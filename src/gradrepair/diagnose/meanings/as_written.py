@@ -1,11 +1,11 @@
 """The gradients of the values that the forward pass really used. Every run has them unless told otherwise."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 from gradrepair.analysis.constant_gradients import enters_loss
-from gradrepair.diagnose.case import Answer, Case, refused
+from gradrepair.diagnose.case import Case, Faults, Opinion, Possible, RuledOut
 from gradrepair.diagnose.classifier import is_reused
-from gradrepair.model import Reading
+from gradrepair.model import Meaning, Reading
 from gradrepair.model.facts import ADDITIONS, Facts, LeafWrite, is_activation
 from gradrepair.probe.records import Setup
 
@@ -14,23 +14,23 @@ READING = Reading.AS_WRITTEN
 _DECAYS = (0.5, 1.0)  # a factor between these may shrink the parameter on purpose, or only this pass's value
 
 
-def answer(case: Case) -> Answer:
+def consider(case: Case) -> Iterator[Opinion]:
     facts = case.facts
-    reused = facts.old_graph is not None and (facts.remade or is_reused(facts.old_graph))
-    if facts.outdated:
-        return Answer(fits=not reused)  # recomputing may fit too
-    if reused:
-        return refused("one forward pass feeds several steps")
+    if facts.old_graph is not None and (facts.remade or is_reused(facts.old_graph)):
+        return
     if facts.leaf_write is not None and _has_two_purposes(facts.leaf_write, facts):
-        return refused(
+        yield RuledOut(
+            READING,
             "no run can tell what this write is for. If the parameter should change, write under `torch.no_grad()`; "
-            "if the value is for this pass alone, write into a `.clone()` of the parameter"
+            "if the value is for this pass alone, write into a `.clone()` of the parameter",
         )
-    doubt = None if case.chosen == READING else _doubt(case)
-    return refused(doubt) if doubt else Answer(fits=True, final=True)
+    elif doubt := None if facts.outdated else _doubt(case):
+        yield RuledOut(READING, doubt)
+    else:
+        yield Possible(Meaning(READING, "keep what the program computes now"))
 
 
-def reference(setup: Setup, faults: Sequence[Facts]) -> Setup:
+def reference(setup: Setup, faults: Faults) -> Setup:
     return setup
 
 

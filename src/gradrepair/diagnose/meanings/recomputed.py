@@ -3,13 +3,13 @@
 With the weights frozen, reusing a forward pass and recomputing it are the same thing, so the two programs must agree.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from gradrepair.diagnose.case import Answer, Case, refused
+from gradrepair.diagnose.case import Case, Faults, Opinion, Possible, RuledOut
 from gradrepair.diagnose.classifier import is_reused
-from gradrepair.model import Reading
-from gradrepair.model.facts import Facts, OldGraphUse
+from gradrepair.model import Meaning, Reading
+from gradrepair.model.facts import OldGraphUse
 from gradrepair.probe.records import Setup
 
 READING = Reading.RECOMPUTED
@@ -17,24 +17,26 @@ READING = Reading.RECOMPUTED
 _RELATED = 0.5
 
 
-def answer(case: Case) -> Answer:
+def consider(case: Case) -> Iterator[Opinion]:
     use = case.facts.old_graph
     if use is None or not use.outdated:
-        return Answer()
-    needs_word = case.chosen != READING and may_be_target(use)
-    if case.fitting:
-        # A frozen run is dear, so for a second choice the proof asks `cancellation` when it comes to it.
-        return Answer(fits=not needs_word)
-    if needs_word:
-        return refused(
-            "the old value is used like a target or a weight, and no run can tell what is meant: "
-            "`--reading held-constant` detaches it, `--reading recomputed` computes it anew after each update"
-        )
-    advice = cancellation(case.trials.uncancelled_fraction())
-    return refused(advice) if advice else Answer(fits=True)
+        return
+    meaning = Meaning(READING, "no: compute it anew after each update")
+    if case.is_possible(Reading.AS_WRITTEN):
+        # A frozen run is dear, so for a variant the proof asks `cancellation` when it comes to it.
+        yield from () if may_be_target(use) else [Possible(meaning, is_variant=True)]
+    elif is_open(case):
+        advice = cancellation(case.trials.uncancelled_fraction())
+        yield RuledOut(READING, advice) if advice else Possible(meaning)
 
 
-def reference(setup: Setup, faults: Sequence[Facts]) -> Setup:
+def is_open(case: Case) -> bool:
+    """Whether the old value is neither state nor what a step between two backwards left behind."""
+    is_state = case.facts.remade and not any(opinion.kind for opinion in case.earlier if isinstance(opinion, RuledOut))
+    return not is_state and not case.is_possible(Reading.AS_WRITTEN)
+
+
+def reference(setup: Setup, faults: Faults) -> Setup:
     return replace(setup, frozen=True)
 
 

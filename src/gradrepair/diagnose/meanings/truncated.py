@@ -1,14 +1,14 @@
 """The gradients of this iteration alone: state from earlier iterations counts as a constant."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
 from gradrepair.analysis.alias_writes import written_through_alias
 from gradrepair.analysis.blocks import place_of
-from gradrepair.diagnose.case import Answer, Case, refused
+from gradrepair.diagnose.case import Case, Faults, Opinion, Possible, RuledOut
 from gradrepair.diagnose.meanings._resets import lost_reset
-from gradrepair.model import FaultKind, Reading
+from gradrepair.model import FaultKind, Meaning, Reading
 from gradrepair.model.facts import Facts, OldGraphUse
 from gradrepair.probe.records import Setup
 
@@ -21,23 +21,25 @@ _MADE_AHEAD = (
 _START_AFRESH = "If the value is state, reset it in each iteration; if not, compute it anew after each update"
 
 
-def answer(case: Case) -> Answer:
+def consider(case: Case) -> Iterator[Opinion]:
     use = case.facts.old_graph
     if use is None or not use.remade:
-        return Answer()
-    if case.chosen != READING and _is_made_ahead(case.facts, use):
-        return Answer(kind=FaultKind.STALE_FORWARD, advice=_MADE_AHEAD)
-    if advice := _objection(case.facts, use) or (None if case.chosen == READING else _doubt(case, use)):
-        return refused(advice)
-    if use.leaves_only_penalised:
-        return Answer(kind=FaultKind.STALE_FORWARD)
-    if starved := case.trials.starved_parameter(READING):
-        return Answer(kind=FaultKind.STALE_FORWARD, advice=f"{starvation(starved)}. {_START_AFRESH}")
-    return Answer(fits=True, final=True)
+        return
+    if _is_made_ahead(case.facts, use):
+        yield RuledOut(READING, "only the next iteration uses the value", _MADE_AHEAD, FaultKind.STALE_FORWARD)
+    elif advice := _objection(case.facts, use) or _doubt(case, use):
+        yield RuledOut(READING, advice)
+    elif use.leaves_only_penalised:
+        yield RuledOut(READING, "detached, it would leave a parameter only its penalty", kind=FaultKind.STALE_FORWARD)
+    elif starved := case.trials.starved_parameter(READING):
+        evidence = starvation(starved)
+        yield RuledOut(READING, evidence, f"{evidence}. {_START_AFRESH}", FaultKind.STALE_FORWARD)
+    else:
+        yield Possible(Meaning(READING, "carry its value into the next iteration, detached"))
 
 
-def reference(setup: Setup, faults: Sequence[Facts]) -> Setup:
-    return replace(setup, truncate=any(facts.remade for facts in faults))
+def reference(setup: Setup, faults: Faults) -> Setup:
+    return replace(setup, truncate=any(facts.remade for facts in faults.every))
 
 
 def starvation(parameter: str) -> str:
