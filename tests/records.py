@@ -17,7 +17,8 @@ def sources(example):
 
 
 def summary(result):
-    lines = ["proven" if result.proven else "not repaired" if result.repairs else "no fault seen"]
+    outcome = "proven" if result.proven else "asks" if result.open_fault else "not repaired"
+    lines = [outcome if result.repairs else "no fault seen"]
     for repair in result.repairs:
         fault = repair.fault
         places = " ".join(str(site.line) if site else "-" for site in (fault.save, fault.write, fault.backward))
@@ -25,5 +26,12 @@ def summary(result):
         lines.append(
             f"{fault.kind}{' (silent)' * fault.silent}, lines {places}, iteration {fault.iteration}: {reading}"
         )
-    changes = display_diff(result.workspace).splitlines()[2:]
-    return "\n".join([*lines, *(line for line in changes if line.startswith(("+", "-")))]) + "\n"
+        if fault.question:
+            lines.append(f"{fault.question} {', '.join(meaning.name for meaning in fault.meanings)}")
+    for choice in result.choices:
+        lines += [f"choice {choice.name}", *changed_lines(choice.result.workspace)]
+    return "\n".join([*lines, *changed_lines(result.workspace)]) + "\n"
+
+
+def changed_lines(workspace):
+    return [line for line in display_diff(workspace).splitlines()[2:] if line.startswith(("+", "-"))]

@@ -35,9 +35,10 @@ def test_numbers_that_json_lacks_are_null(tmp_path):
 
 
 def test_a_patch_in_any_encoding_can_be_recovered(tmp_path):
-    patch = "+größe\r\n".encode("latin-1")
-    document = json.loads(result_json("apply", handmade.repaired(tmp_path), patch=patch, patch_base=tmp_path))
-    assert document["patch"].encode("utf-8", "surrogateescape") == patch
+    line = "größe\r\n".encode("latin-1")
+    result = handmade.repaired(tmp_path)
+    result = replace(result, workspace=result.workspace.with_contents({"train.py": line}))
+    assert json.loads(result_json("apply", result))["patch"].encode("utf-8", "surrogateescape").endswith(b"+" + line)
 
 
 def test_every_field_is_documented(tmp_path):

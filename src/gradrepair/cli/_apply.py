@@ -15,6 +15,7 @@ def apply(
         Path | None, typer.Option("--patch", metavar="FILE", help="Write a patch to FILE and change nothing else.")
     ] = None,
     check: Annotated[bool, typer.Option("--check", help="As --dry-run, but exit 1 if anything would change.")] = False,
+    choose: _options.Choose = None,
     reading: _options.Reading = None,
     transforms: Annotated[
         list[str] | None, typer.Option("--transform", metavar="NAME", help="Try only this transform. Repeatable.")
@@ -55,6 +56,7 @@ def apply(
             allow_sending=allow_sending,
             allow_weak_sandbox=allow_weak_sandbox,
             reading=reading,
+            choose=choose,
             transforms=tuple(transforms) if transforms else None,
             repair_deliberate=True if repair_deliberate else None,
             alternatives=False if no_alternatives else None,

@@ -50,7 +50,7 @@ class Delivery:
         if self.report_format is ReportFormat.JSON:
             written = self._write(result, patch)
             with _naming_written_files(written, here):
-                emit(result_json("apply", result, patch=patch, patch_base=base, written=written).encode())
+                emit(result_json("apply", result, here=here, written=written).encode())
             return
         tell(apply_report(result, verbose=self.verbose))
         if not changed:

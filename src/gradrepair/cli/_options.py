@@ -73,6 +73,9 @@ Python = Annotated[
     str | None, typer.Option("--python", metavar="PATH", help="The interpreter for a bare script or notebook.")
 ]
 Reading = Annotated[model.Reading | None, typer.Option("--reading", help="Take this reading wherever it fits.")]
+Choose = Annotated[
+    str | None, typer.Option("--choose", metavar="NAME", help="Answer the program's question with this choice.")
+]
 AllowSending = Annotated[
     bool | None, typer.Option("--allow-sending", help="Let trial runs upload, post and mail after training has begun.")
 ]

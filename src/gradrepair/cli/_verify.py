@@ -24,6 +24,7 @@ def verify(
         str | None,
         typer.Option("--against", metavar="REV", help="In place of PATCH: judge the edits made since a git revision."),
     ] = None,
+    choose: _options.Choose = None,
     reading: _options.Reading = None,
     steps: _options.Steps = None,
     timeout: _options.Timeout = None,
@@ -52,6 +53,7 @@ def verify(
             allow_sending=allow_sending,
             allow_weak_sandbox=allow_weak_sandbox,
             reading=reading,
+            choose=choose,
         )
         with Launcher(job.target, job.options) as launcher:
             from gradrepair import repair

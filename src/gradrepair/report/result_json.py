@@ -5,20 +5,19 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from gradrepair.model import Candidate, Fault, GradrepairError, Repair, Site, Verdict
-from gradrepair.repair.result import Result
+from gradrepair.model import Alternative, Candidate, Fault, GradrepairError, Repair, Site, Verdict
+from gradrepair.repair.result import Choice, Result
 from gradrepair.report import wording
 from gradrepair.report.text import notes_on, screen
-from gradrepair.source import Workspace
+from gradrepair.source import Workspace, patch_base, patch_text
 
 VERSION = 1  # raised when a field changes its meaning or goes away
 
 _Object = dict[str, object]
 
 
-def result_json(
-    command: str, result: Result, *, patch: bytes = b"", patch_base: Path | None = None, written: Sequence[str] = ()
-) -> str:
+def result_json(command: str, result: Result, *, here: Path | None = None, written: Sequence[str] = ()) -> str:
+    """The paths of a patch start from `here` if they can. The patch that `verify` was given is not repeated."""
     original = result.workspace.unedited()
     return _document(
         command,
@@ -28,16 +27,9 @@ def result_json(
             "faults": [_repair(repair, original) for repair in result.repairs],
             "unreached": [_repair(repair, original) for repair in result.unreached],
             "verdict": result.verdict and _verdict(result.verdict, result.workspace),
-            "alternatives": [
-                {
-                    "reading": other.reading,
-                    "distance": _number(other.distance),
-                    "repairs": [_candidate(candidate) for candidate in other.candidates],
-                }
-                for other in result.alternatives
-            ],
-            "patch": patch.decode("utf-8", "surrogateescape") or None,
-            "patch_base": str(patch_base) if patch else None,
+            "choices": [_choice(choice, here) for choice in result.choices[: wording.MOST_CHOICES]],
+            "alternatives": [_alternative(other, original, here) for other in result.alternatives],
+            **_patch(original if command == "verify" else result.workspace, here),
             "written": [wording.shown_path(path, original.root) for path in written],
             "notes": wording.notes(result),
         },
@@ -51,6 +43,35 @@ def error_json(command: str, error: GradrepairError) -> str:
 
 def _document(command: str, fields: _Object) -> str:
     return json.dumps({"version": VERSION, "command": command, **fields}, indent=2, allow_nan=False) + "\n"
+
+
+def _patch(edited: Workspace, here: Path | None) -> _Object:
+    base = patch_base(edited, here or edited.root)
+    patch = patch_text(edited, base).decode("utf-8", "surrogateescape")
+    return {"patch": patch or None, "patch_base": str(base) if patch else None}
+
+
+def _choice(choice: Choice, here: Path | None) -> _Object:
+    result = choice.result
+    return {
+        "name": choice.name,
+        "summary": choice.summary,
+        "repairs": [_candidate(repair.candidate) for repair in result.repairs if repair.candidate],
+        "verdict": result.verdict and _verdict(result.verdict, result.workspace),
+        "distance": _number(choice.distance),
+        "step": choice.step,
+        **_patch(result.workspace, here),
+    }
+
+
+def _alternative(other: Alternative, original: Workspace, here: Path | None) -> _Object:
+    return {
+        "name": other.reading,
+        "reading": other.reading,
+        "distance": _number(other.distance),
+        "repairs": [_candidate(candidate) for candidate in other.candidates],
+        **_patch(original.with_contents(other.contents), here),
+    }
 
 
 def _repair(repair: Repair, original: Workspace) -> _Object:
@@ -76,6 +97,12 @@ def _fault(fault: Fault, original: Workspace) -> _Object:
         "iteration": fault.iteration,
         "rank": fault.rank,
         "readings": fault.readings,
+        "question": fault.question or None,
+        "meanings": [
+            {"name": meaning.name, "reading": meaning.reading, "answer": meaning.answer, "sign": meaning.sign or None}
+            for meaning in fault.meanings
+        ],
+        "settled_by": fault.settled_by or None,
         "silent": fault.silent,
         "deliberate": fault.deliberate,
         "gradient_error": _number(fault.gradient_error),
@@ -92,6 +119,7 @@ def _verdict(verdict: Verdict, edited: Workspace) -> _Object:
         "outcome": verdict.outcome,
         "reason": verdict.reason or None,
         "condition": verdict.condition,
+        "choice": verdict.choice,
         "readings": verdict.readings,
         "device": verdict.device,
         "iterations": verdict.iterations,

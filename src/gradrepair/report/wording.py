@@ -10,6 +10,7 @@ from gradrepair.repair.result import Result
 from gradrepair.report.text import counted, one_line
 from gradrepair.source import Workspace
 
+MOST_CHOICES = 4  # whole patches in one report
 _WIDEST_CODE = 72
 _WIDEST_SUBJECT = 44
 
