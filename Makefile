@@ -3,6 +3,7 @@
 PYTHON ?= python3
 CORPUS ?= ../shared/corpus
 BEYOND_THE_RUN ?= ../shared/cases/beyond-the-run
+CHOICES ?= ../shared/cases/choices
 JUDGE ?= ../shared/judge/judge.py
 JOBS ?= 2
 PLATFORMS ?= development oldest newest-python newest-torch
@@ -20,7 +21,7 @@ LANDLOCK_SAMPLE := unseeded_endless_loader cubic_loss_notebook package_behind_sh
 	keeps_checkpoints_and_logs ddp_padding_on_the_last_rank dehaze_step_between_backwards
 
 .PHONY: setup demo test test-slow test-platforms test-gpu test-install gpu-kit rehearse-gpu-kit lint extension
-.PHONY: test-trackers judge judge-beyond-the-run judge-landlock bench mutants break-proof
+.PHONY: test-trackers judge judge-beyond-the-run judge-choices judge-landlock bench mutants break-proof
 
 # Runs write no bytecode, so each would otherwise compile the probe anew.
 setup: .venv/.development
@@ -89,10 +90,13 @@ extension:
 	cd editors/vscode && npm ci --no-audit --no-fund && npm run package
 
 judge: setup
-	$(BIN)/python $(JUDGE) score $(CORPUS) --jobs $(JOBS) $(ARGS)
+	$(BIN)/python $(JUDGE) score $(CORPUS) --ask-at-most 0.15 --jobs $(JOBS) $(ARGS)
 
 judge-beyond-the-run: setup
 	$(BIN)/python $(JUDGE) score $(BEYOND_THE_RUN) --jobs $(JOBS) $(ARGS)
+
+judge-choices: setup
+	$(BIN)/python $(JUDGE) score $(CHOICES) --jobs $(JOBS) $(ARGS)
 
 judge-landlock: setup
 	$(LANDLOCK) $(PYTEST) tests/repair/test_programs.py -k hugging_face_trainer

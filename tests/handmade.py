@@ -1,9 +1,10 @@
 """Results built by hand, for tests of what is shown and written. A real one costs seconds."""
 
 from dataclasses import replace
+from itertools import product
 
-from gradrepair.model import Attempt, Candidate, Edit, Fault, FaultKind, Reading, Repair, Site, Verdict
-from gradrepair.repair.result import Result
+from gradrepair.model import Attempt, Candidate, Edit, Fault, FaultKind, Meaning, Reading, Repair, Site, Verdict
+from gradrepair.repair.result import Answer, Choice, Result, choice_name
 from gradrepair.source import Workspace
 
 SOURCE = """\
@@ -56,3 +57,33 @@ def unrepaired(result, **changes):
 
 def faultless(result):
     return replace(unrepaired(result), repairs=())
+
+
+KEEP = Meaning(Reading.HELD_CONSTANT, "yes: keep `fooled` as first computed", sign="it is set against a fresh one")
+ANEW = Meaning(Reading.RECOMPUTED, "no: compute `fooled` anew")
+CARRY = Meaning(Reading.TRUNCATED, "no: carry `restored`, detached")
+RESET = Meaning(Reading.RESET, "yes: start `restored` afresh")
+
+
+def asking(root, questions=1, by_hand=()):
+    """One or two open questions. Each choice adds its own name to the script; those in `by_hand` are not proven."""
+    result = repaired(root)
+    (repair,) = result.repairs
+    faults = [
+        replace(repair.fault, readings=(), question="Is `fooled` a target?", meanings=(KEEP, ANEW)),
+        replace(repair.fault, readings=(), question="Is `restored` reset?", meanings=(RESET, CARRY), save=None),
+    ][:questions]
+    choices = []
+    for meanings in product(*(fault.meanings for fault in faults)):
+        answers = tuple(map(Answer, faults, meanings))
+        name = choice_name(answers)
+        edited = result.workspace.with_contents({"train.py": f"{SOURCE}# {name}\n".encode()})
+        repairs = tuple(Repair(answer.fault.answered(answer.meaning), repair.candidate) for answer in answers)
+        chosen = replace(result, workspace=edited, repairs=repairs, verdict=None if name in by_hand else PROVEN)
+        choices.append(Choice(answers, chosen, *((0.61, 2) if choices else ())))
+    return replace(
+        unrepaired(result),
+        repairs=(Repair(faults[0]),),
+        choices=tuple(choice for choice in choices if choice.result.proven),
+        unproven_choices=tuple(choice for choice in choices if not choice.result.proven),
+    )

@@ -9,10 +9,14 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gradrepair.model import Device, GradrepairError, Reading
-from gradrepair.report.text import notes_on, screen
+from gradrepair.report.text import notes_on, one_line, screen
+
+if TYPE_CHECKING:
+    from gradrepair.repair import Result
+    from gradrepair.source import Workspace
 
 __all__ = ["register"]
 
@@ -21,6 +25,14 @@ _RESTART = (
     "this kernel still holds the memory of your own run. Restart it, run the cells again with a smaller batch, and "
     "then %gradrepair"
 )
+
+
+class _Answer(NamedTuple):
+    """What the child process sends back."""
+
+    report: str
+    repaired: Sequence[str] = ()  # the text of each cell of a proven repair
+    offered: Sequence[str] = ()  # the same for each choice, while a question is open
 
 
 def register(shell: Any) -> None:
@@ -33,6 +45,7 @@ def register(shell: Any) -> None:
         history, ranges = shell.history_manager, " ".join(chosen.pop("cells"))
         inputs = history.get_range_by_str(ranges) if ranges else history.get_range()
         request: dict[str, Any] = {"cells": [(number, text) for _, number, text in inputs], "options": chosen}
+        request["line"] = re.sub(r"--choose[ =]+\S+", "", line)
         if ranges and not any(text for _, text in request["cells"]):
             print(f"error: no cell has the execution count {ranges}")
             return
@@ -44,10 +57,14 @@ def register(shell: Any) -> None:
             text=True,
             cwd=shell.starting_dir,  # any `%cd` is among the cells
         )
-        answer = json.loads(child.stdout) if child.returncode == 0 else {"report": child.stderr, "cells": []}
-        print(answer["report"])
-        for text in answer["cells"]:
+        answer = _Answer(*json.loads(child.stdout)) if child.returncode == 0 else _Answer(child.stderr)
+        print(answer.report)
+        for text in answer.repaired:
             shell.set_next_input(text)
+        for text in answer.offered:  # `set_next_input` would keep only the last
+            shell.payload_manager.write_payload(
+                {"source": "set_next_input", "text": text, "replace": False}, single=False
+            )
 
     shell.register_magic_function(gradrepair)
 
@@ -81,6 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--steps", type=count, help="iterations to watch for a fault")
     parser.add_argument("--timeout", type=positive, help="seconds for each run")
     parser.add_argument("--device", type=Device, choices=list(Device))
+    parser.add_argument("--choose", metavar="NAME", help="answer the program's question with this choice")
     parser.add_argument("--reading", type=Reading, choices=list(Reading))
     for name, effect in (
         ("--allow-sending", "let trial runs upload, post and mail after training has begun"),
@@ -107,18 +125,16 @@ def _notebook(cells: Sequence[tuple[int, str]]) -> bytes:
     return json.dumps({"cells": notebook, "metadata": {}, "nbformat": 4, "nbformat_minor": 4}, indent=1).encode()
 
 
-def _repair(cells: Sequence[tuple[int, str]], chosen: Mapping[str, Any]) -> tuple[str, list[str]]:
-    """The report, and the text of each repaired cell if the repair is proven."""
+def _repair(cells: Sequence[tuple[int, str]], chosen: Mapping[str, Any], line: str) -> _Answer:
     from gradrepair import config
     from gradrepair.repair import repair
-    from gradrepair.report.terminal import apply_report
     from gradrepair.run import Launcher
-    from gradrepair.source import Workspace, display_diff, read_cells
+    from gradrepair.source import Workspace
 
     here = Path.cwd().resolve()
     settings, path, content = config.load(here), str(here / _NOTEBOOK), _notebook(cells)
     kinds: dict[str, Any] = {"device": Device, "reading": Reading, "steps": int, "timeout": float}
-    kinds |= {"allow_sending": bool, "allow_weak_sandbox": bool}
+    kinds |= {"choose": str, "allow_sending": bool, "allow_weak_sandbox": bool}
     options = replace(
         settings.options, **{key: kinds[key](value) for key, value in chosen.items() if value is not None}
     )
@@ -132,26 +148,53 @@ def _repair(cells: Sequence[tuple[int, str]], chosen: Mapping[str, Any]) -> tupl
             raise
     if launcher.ran_out_of_memory:
         result = replace(result, notes=(*result.notes, _RESTART))
-    changed = result.workspace.changed()
-    parts = [apply_report(result).plain, display_diff(result.workspace).rstrip()]
+    return _answer(result, path, line)
+
+
+def _answer(result: "Result", path: str, line: str) -> _Answer:
+    """`path` is that of the notebook of cells, and `line` holds the user's options."""
+    from gradrepair.report.question import Question, questions_text
+    from gradrepair.report.terminal import apply_report
+    from gradrepair.report.wording import MOST_CHOICES
+    from gradrepair.source import display_diff
+
+    parts, changed = [apply_report(result).plain], result.workspace.changed()
+    if question := Question.first(result):
+        parts.append(
+            questions_text(question, lambda name: " ".join(["%gradrepair --choose", name, *line.split()])).plain
+        )
+        offered = []
+        for choice in question.choices[:MOST_CHOICES]:
+            for number, text in _repaired_cells(choice.result.workspace, path):
+                parts.append(f"cell {number}, repaired as `{choice.name}`:\n\n{text}")
+                label = f"# {one_line(question.fault.question)}\n# {one_line(choice.summary)}\n"
+                offered.append(text if text.lstrip().startswith("%%") else label + text)  # a cell magic must come first
+        return _Answer("\n\n".join(parts), offered=offered)
+    parts.append(display_diff(result.workspace).rstrip())
     if not result.proven:
-        return "\n\n".join(filter(None, [*parts, "this patch is unproven" if changed else ""])), []
-    repaired = sorted(set(read_cells(changed.get(path, content))) - set(read_cells(content)))
+        return _Answer("\n\n".join(filter(None, [*parts, "this patch is unproven" if changed else ""])))
+    repaired = _repaired_cells(result.workspace, path)
     parts += [f"cell {number}, repaired:\n\n{text}" for number, text in repaired]
     if changed.keys() - {path}:
         parts.append("no file was written: make the edits to files yourself, and restart the kernel")
-    return "\n\n".join(parts), [text for _, text in repaired]
+    return _Answer("\n\n".join(parts), [text for _, text in repaired])
+
+
+def _repaired_cells(edited: "Workspace", path: str) -> list[tuple[int, str]]:
+    from gradrepair.source import read_cells
+
+    return sorted(set(read_cells(edited.overlay()[path])) - set(read_cells(edited.original_bytes(path))))
 
 
 def _main() -> None:
     request = json.load(sys.stdin)
     try:
-        report, cells = _repair(request["cells"], request["options"])
+        answer = _repair(request["cells"], request["options"], request["line"])
     except GradrepairError as error:
         notes = (f"note: {note}" for note in notes_on(error))
         lines = (screen(error.output), f"error: {error.message}", *notes, error.hint and f"help: {error.hint}")
-        report, cells = "\n".join(filter(None, lines)), []
-    json.dump({"report": report, "cells": cells}, sys.stdout)
+        answer = _Answer("\n".join(filter(None, lines)))
+    json.dump(answer, sys.stdout)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ README = (CHECKOUT / "README.md").read_text()
 BLOCKS = re.findall(r"```(\w+)\n(.*?)```", README, re.DOTALL)
 
 # A quicker machine runs further, and also has the time to prove the other reading.
-DEPENDS_ON_SPEED = ("  proven on", "  the run ", "  also proven")
+DEPENDS_ON_SPEED = ("  proven on", "  the run ", "  also proven", "  | ")
 
 
 @pytest.fixture

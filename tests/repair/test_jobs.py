@@ -238,18 +238,6 @@ def test_a_hang_right_after_the_fault_still_tells_of_the_fault(project):
         project.repair(WRITE + "    import time; time.sleep(600)\n", timeout=10)
 
 
-def test_a_copy_that_keeps_what_others_read_of_the_write_says_so(project):
-    residual = WRITE.replace("    y *= 2\n", "    y = y + squash(y)\n").replace(
-        "for step", "squash = nn.Hardtanh(0.4, 0.6, inplace=True)\nfor step"
-    )
-
-    result = project.repair(residual)
-
-    assert result.proven
-    assert any("If it is an accident, switch off writing in place" in note for note in result.notes)
-    assert not project.repair(WRITE).notes
-
-
 @pytest.mark.parametrize(
     ("program", "message"),
     [

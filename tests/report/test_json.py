@@ -44,7 +44,8 @@ def test_a_patch_in_any_encoding_can_be_recovered(tmp_path):
 def test_every_field_is_documented(tmp_path):
     result = replace(handmade.repaired(tmp_path), alternatives=(Alternative(Reading.TRUNCATED, (), 0.1),))
     fields = set()
-    for document in (result_json("apply", result), error_json("apply", GradrepairError("no"))):
+    asking = result_json("apply", handmade.asking(tmp_path))
+    for document in (result_json("apply", result), asking, error_json("apply", GradrepairError("no"))):
         json.loads(document, object_hook=fields.update)
     page = (Path(__file__).parents[2] / "docs" / "json.md").read_text()
     assert fields - set(re.findall(r"`(\w+)`", page)) == set()

@@ -121,9 +121,15 @@ def test_only_a_few_attempts_are_listed_unless_verbose(result):
 
 
 def test_alternatives_say_how_to_pick_them(result):
-    other = Alternative(Reading.TRUNCATED, (Candidate("detach the state", ()),), 0.0067)
+    other = Alternative(Reading.TRUNCATED, (Candidate("detach the state", ()),), 0.0067, {"train.py": b"detached\n"})
     report = apply_report(replace(result, alternatives=(other,))).plain
-    assert "also proven: detach the state (its gradients differ by 0.67%; pick it with --reading truncated)" in report
+    assert "also proven: detach the state (its gradients differ by 0.67%; pick it with --choose truncated)" in report
+    assert "\n  | +detached\n" in report
+
+
+def test_a_settled_fault_shows_its_evidence(result):
+    report = explain_report(handmade.unrepaired(result, settled_by="the loop threads `h` through")).plain
+    assert "\n  evidence: the loop threads `h` through\n" in report
 
 
 def test_an_untaken_edit_is_shown_as_edited(result):

@@ -5,6 +5,8 @@ import pytest
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpecManager
 
+from records import FIXTURES
+
 SETUP = """\
 import torch
 net = torch.nn.Linear(3, 3)
@@ -75,3 +77,19 @@ def test_the_cells_run_so_far_are_repaired(execute, tmp_path):
     assert [payload["text"] for payload in reply["payload"]] == [repaired]
     assert execute(repaired)[0]["status"] == "ok"
     assert list((tmp_path / "project").iterdir()) == []
+
+
+@pytest.mark.slow
+def test_a_question_offers_each_repaired_cell_and_choose_takes_one(execute):
+    execute("%load_ext gradrepair")
+    assert execute((FIXTURES / "programs/centre_computed_once.py").read_text())[0]["status"] == "error"
+    reply, printed = execute("%gradrepair --steps 10")
+    keep, anew = (payload["text"] for payload in reply["payload"])
+    assert "cell 2, repaired as `held-constant`" in printed
+    assert "cell 2, repaired as `recomputed`" in printed
+    command = printed.rpartition("take it with: ")[2].partition("\n")[0]
+    assert command == "%gradrepair --choose recomputed --steps 10"
+    (chosen,) = (payload["text"] for payload in execute(command)[0]["payload"])
+    assert anew.startswith("# ")
+    assert anew.endswith(chosen)
+    assert [execute(cell)[0]["status"] for cell in (keep, anew)] == ["ok", "ok"]

@@ -39,6 +39,7 @@ def apply(
     """Repair each fault, and prove the repair.
 
     Runs the program, rewrites its source, and writes the result only if its gradients are proven right.
+    Where a fault has two meanings, it proves a repair for each, and asks.
     """
     from gradrepair.cli._job import configure, failures_as
     from gradrepair.run import Launcher
@@ -72,5 +73,8 @@ def apply(
                 check_patch_file(patch)
             with progress(verbose) as listener:
                 result = repair(job.target, job.options, listener=listener, launcher=launcher)
-        Delivery(report_format, verbose, in_place=not (dry_run or check), patch_file=patch).deliver(result)
+        delivery = Delivery(
+            report_format, verbose, in_place=not (dry_run or check), patch_file=patch, may_ask=not check
+        )
+        result = delivery.deliver(result)
     raise typer.Exit(1 if result.leaves_a_fault or (check and result.workspace.changed()) else 0)

@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from gradrepair.cli._asking import ask, can_ask, command_choosing
 from gradrepair.cli._console import emit, show, tell
 from gradrepair.cli._options import ReportFormat
 from gradrepair.cli._patch_file import save_patch
 from gradrepair.repair.result import Result
+from gradrepair.report.question import Question, questions_text
 from gradrepair.report.result_json import result_json
 from gradrepair.report.terminal import apply_report, coloured_diff
 from gradrepair.report.text import one_line
@@ -41,8 +43,26 @@ class Delivery:
     verbose: bool
     in_place: bool
     patch_file: Path | None
+    may_ask: bool
 
-    def deliver(self, result: Result) -> None:
+    def deliver(self, result: Result) -> Result:
+        """Report the result and write its patch. Returns it, or the one that the user chose for its question."""
+        question = Question.first(result) if self.report_format is ReportFormat.TEXT else None
+        if question is None:
+            self._deliver(result)
+            return result
+        tell(apply_report(result))
+        tell()
+        if not (self.may_ask and question.choices and can_ask()):
+            tell(questions_text(question, lambda name: command_choosing(name, sys.argv[1:])))
+            tell()
+        elif choice := ask(question):
+            self._deliver(choice.result, asked=result)
+            return choice.result
+        tell("nothing was written")
+        return result
+
+    def _deliver(self, result: Result, asked: Result | None = None) -> None:
         changed = sorted(result.workspace.changed())
         here = Path.cwd().resolve()
         base = patch_base(result.workspace, here)
@@ -52,7 +72,7 @@ class Delivery:
             with _naming_written_files(written, here):
                 emit(result_json("apply", result, here=here, written=written).encode())
             return
-        tell(apply_report(result, verbose=self.verbose))
+        tell(apply_report(result, verbose=self.verbose, asked=asked))
         if not changed:
             return
         written = []

@@ -3,12 +3,14 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from lsprotocol import types
 
 from gradrepair.lsp._diagnostics import Mark, mark
 from gradrepair.lsp._edits import workspace_edit
 from gradrepair.lsp._snapshot import Subject
+from gradrepair.repair.result import Choice
 from gradrepair.static import Finding, Fix
 
 QUICK_FIX = "quickfix"
@@ -17,8 +19,15 @@ RUN = "source.gradrepair.run"
 RUN_COMMAND = "gradrepair.repair"
 
 
+class Offer(NamedTuple):
+    """The proven answers to the last run's question, and where that run saw faults."""
+
+    marks: Sequence[Mark]
+    choices: Sequence[Choice]
+
+
 def code_actions(
-    params: types.CodeActionParams, subject: Subject, *, versioned: bool, may_run: bool
+    params: types.CodeActionParams, subject: Subject, offer: Offer, *, versioned: bool, may_run: bool
 ) -> list[types.CodeAction]:
     only = params.context.only
     automatic = params.context.trigger_kind == types.CodeActionTriggerKind.Automatic
@@ -26,8 +35,12 @@ def code_actions(
     actions: list[types.CodeAction] = []
 
     if _asked_for(QUICK_FIX, only):
+        seen = [placed.diagnostic for placed in offer.marks if _is_at(params, placed)]
+        proven = list(_proven_choices(offer.choices, seen, subject, versioned)) if seen else []
+        actions += proven
         for finding, placed in here:
-            actions += _quick_fixes(subject.fixes(finding), placed, subject, versioned)
+            if not (proven and finding.fault.question):
+                actions += _quick_fixes(subject.fixes(finding), placed, subject, versioned)
 
     # An automatic request for certain kinds is "run these on save", which must never start the user's program.
     if may_run and not (automatic and only):
@@ -49,13 +62,27 @@ def _asked_for(kind: str, only: Sequence[str] | None) -> bool:
 
 
 def _findings_at(params: types.CodeActionParams, subject: Subject) -> Iterator[tuple[Finding, Mark]]:
-    """The findings on the lines of the request: the cursor need not touch the underline."""
     for finding in subject.findings or []:
         placed = mark(finding, subject.snapshot, subject.workspace)
-        if placed and placed.uri == params.text_document.uri:
-            span = placed.diagnostic.range
-            if span.start.line <= params.range.end.line and params.range.start.line <= span.end.line:
-                yield finding, placed
+        if placed and _is_at(params, placed):
+            yield finding, placed
+
+
+def _is_at(params: types.CodeActionParams, placed: Mark) -> bool:
+    """Whether the mark lies on the lines of the request: the cursor need not touch the underline."""
+    span, asked = placed.diagnostic.range, params.range
+    overlaps = span.start.line <= asked.end.line and asked.start.line <= span.end.line
+    return overlaps and placed.uri == params.text_document.uri
+
+
+def _proven_choices(
+    choices: Sequence[Choice], diagnostics: list[types.Diagnostic], subject: Subject, versioned: bool
+) -> Iterator[types.CodeAction]:
+    """None is preferred, since "auto fix" would take that one without asking."""
+    for choice in choices:
+        if edit := workspace_edit(choice.result.workspace, subject.snapshot, versioned=versioned):
+            title = f"{_sentence(choice.summary)} (proven by a run)"
+            yield types.CodeAction(title, QUICK_FIX, diagnostics, is_preferred=False, edit=edit)
 
 
 def _quick_fixes(fixes: list[Fix], placed: Mark, subject: Subject, versioned: bool) -> Iterator[types.CodeAction]:
@@ -63,8 +90,11 @@ def _quick_fixes(fixes: list[Fix], placed: Mark, subject: Subject, versioned: bo
         edit = workspace_edit(subject.workspace.apply(fix.candidate.edits), subject.snapshot, versioned=versioned)
         if edit:
             caveat = "not proven by a run" if fix.safe else "unsafe: may change what is trained; not proven by a run"
+            title = (
+                f"{fix.meaning.answer} (not proven by a run)" if fix.meaning else f"{fix.candidate.summary} ({caveat})"
+            )
             yield types.CodeAction(
-                title=f"{_sentence(fix.candidate.summary)} ({caveat})",
+                title=_sentence(title),
                 kind=QUICK_FIX,
                 diagnostics=[placed.diagnostic],
                 is_preferred=fix.safe and fix is fixes[0],  # "auto fix" takes a preferred action without asking
@@ -74,7 +104,7 @@ def _quick_fixes(fixes: list[Fix], placed: Mark, subject: Subject, versioned: bo
 
 def _sentence(summary: str) -> str:
     """Begin with a capital, unless the first word is a name from the program."""
-    return summary[0].upper() + summary[1:] if summary.partition(" ")[0].isalpha() else summary
+    return summary[0].upper() + summary[1:] if summary.partition(" ")[0].rstrip(":,").isalpha() else summary
 
 
 def _run(kind: str, uri: str, diagnostics: list[types.Diagnostic], subject: Subject) -> Iterator[types.CodeAction]:

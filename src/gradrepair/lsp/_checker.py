@@ -14,6 +14,7 @@ from gradrepair.lsp._diagnostics import Mark, marks
 from gradrepair.lsp._documents import Documents
 from gradrepair.lsp._snapshot import Snapshot, Subject
 from gradrepair.model import GradrepairError
+from gradrepair.repair.result import Choice
 
 _PAUSE = 0.15  # seconds without a keystroke before a check begins
 _Result = TypeVar("_Result")
@@ -28,7 +29,8 @@ class Checker:
         self._worker = ThreadPoolExecutor(1, "check")
         self._round: asyncio.Task[None] | None = None
         self._found: dict[str, list[Mark]] = {}  # by the path of the file whose check found them
-        self._observed: list[Mark] = []
+        self.observed: list[Mark] = []
+        self.choices: tuple[Choice, ...] = ()  # of the last run, on offer at the faults that it saw
         self._published: dict[str, list[types.Diagnostic]] = {}
         self._complaints: set[str] = set()
         self._opened: set[str] = set()
@@ -38,15 +40,15 @@ class Checker:
         """Check again, beginning with the file at `uri`. A fault may span files, so the other open ones follow."""
         before, self.snapshot = self.snapshot, Snapshot(self._documents.files(), self._documents.encoding)
         if any(part is not self.snapshot.documents.get(key, part) for key, part in before.documents.items()):
-            self._observed = []  # a run speaks only for the text that it ran
+            self.observed, self.choices = [], ()  # a run speaks only for the text that it ran
         self._found = {path: found for path, found in self._found.items() if path in self.snapshot.files}
         if self._round:
             self._round.cancel()
         self._round = asyncio.create_task(self._check_all(self.snapshot, uri))
         return self.snapshot
 
-    def show_observed(self, observed: list[Mark]) -> None:
-        self._observed = observed
+    def show_observed(self, observed: list[Mark], choices: tuple[Choice, ...] = ()) -> None:
+        self.observed, self.choices = observed, choices
         self._publish()
 
     async def work(self, job: Callable[[], _Result]) -> _Result | None:
@@ -81,7 +83,7 @@ class Checker:
     def _publish(self, checked: Subject | None = None) -> None:
         """Send what has changed. The file that was just checked hears back in any case."""
         current: dict[str, list[types.Diagnostic]] = {uri: [] for uri in self._published}
-        for placed in (*self._observed, *(mark for found in self._found.values() for mark in found)):
+        for placed in (*self.observed, *(mark for found in self._found.values() for mark in found)):
             if diagnostic := placed.follow(self.snapshot):
                 others = current.setdefault(placed.uri, [])
                 if not any(_same(diagnostic, other) for other in others):

@@ -53,7 +53,7 @@ def mark(finding: Finding, snapshot: Snapshot, workspace: Workspace) -> Mark | N
     ]
     diagnostic = types.Diagnostic(
         range=location.range,
-        message=finding.message,
+        message=". ".join(filter(None, [finding.message, finding.fault.question])),
         severity=types.DiagnosticSeverity.Error,
         code=finding.fault.kind.value,
         source="gradrepair",

@@ -26,7 +26,7 @@ from gradrepair.repair import Result, repair
 from gradrepair.report.text import screen
 from gradrepair.source import Workspace
 
-_Outcome = Literal["repaired", "no-fault", "unrepaired", "dropped", "cancelled", "failed"]
+_Outcome = Literal["repaired", "asked", "no-fault", "unrepaired", "dropped", "cancelled", "failed"]
 _SEVERITY = {
     "unrepaired": types.MessageType.Warning,
     "dropped": types.MessageType.Warning,
@@ -77,7 +77,17 @@ class Runner:
         if changed := _changed_since(before, now, result.workspace):
             return self._conclude("dropped", f"{changed} changed during the run, so its result was dropped")
         if not result.proven:
-            self._checker.show_observed(marks(_wording.findings(result), now, result.workspace))
+            self._checker.show_observed(marks(_wording.findings(result), now, result.workspace), result.choices)
+            if result.choices:
+                choices = [
+                    {
+                        "name": choice.name,
+                        "summary": choice.summary,
+                        "edit": workspace_edit(choice.result.workspace, now, versioned=versioned),
+                    }
+                    for choice in result.choices
+                ]
+                return {**self._conclude("asked", _wording.summary(result)), "choices": choices}
             return self._conclude("unrepaired" if result.repairs else "no-fault", _wording.summary(result))
 
         edit = workspace_edit(result.workspace, now, versioned=versioned)
@@ -98,7 +108,7 @@ class Runner:
     def _conclude(self, outcome: _Outcome, message: str, edit: types.WorkspaceEdit | None = None) -> dict[str, object]:
         severity = _SEVERITY.get(outcome, types.MessageType.Info)
         self._server.window_show_message(types.ShowMessageParams(severity, f"gradrepair: {message}"))
-        return {"version": 1, "outcome": outcome, "message": message, "edit": edit}
+        return {"version": 1, "outcome": outcome, "message": message, "edit": edit, "choices": []}
 
     def _log(self, text: str) -> None:
         if text:

@@ -11,7 +11,7 @@ from pygls.lsp.server import LanguageServer
 from pygls.uris import to_fs_path
 
 from gradrepair import __version__
-from gradrepair.lsp._actions import FIX_ALL, QUICK_FIX, RUN, RUN_COMMAND, code_actions
+from gradrepair.lsp._actions import FIX_ALL, QUICK_FIX, RUN, RUN_COMMAND, Offer, code_actions
 from gradrepair.lsp._checker import Checker
 from gradrepair.lsp._documents import Documents
 from gradrepair.lsp._run import Runner
@@ -87,7 +87,8 @@ class Server(LanguageServer):
         subject = self._checker.snapshot.subject(params.text_document.uri)
         if subject is None:
             return []
-        job = partial(code_actions, params, subject, versioned=self._versioned, may_run=self._trusted)
+        offer = Offer(self._checker.observed, self._checker.choices)
+        job = partial(code_actions, params, subject, offer, versioned=self._versioned, may_run=self._trusted)
         actions = await self._checker.work(job) or []
         # Not every editor checks versions, and these edits would garble a buffer that has moved on.
         return actions if self._checker.snapshot.documents == subject.snapshot.documents else []

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gradrepair.model import GradrepairError
 from gradrepair.repair import Result
+from gradrepair.report.question import Question, questions_text
 from gradrepair.report.terminal import apply_report
 from gradrepair.report.text import counted, notes_on, one_line, screen
 from gradrepair.report.wording import headline, labelled_sites, place, proof
@@ -12,6 +13,10 @@ from gradrepair.static import Finding
 
 
 def summary(result: Result) -> str:
+    if question := Question.first(result):
+        if question.choices:
+            return f"{question.fault.question} Each proven answer is a quick fix on the underlined line"
+        return f"{question.fault.question} No answer has a proven repair; the server's log says what to do by hand"
     if result.unreached:
         return f"the source shows {counted(len(result.unreached), 'fault')} that no run reached; see the server's log"
     if not result.repairs:
@@ -24,7 +29,9 @@ def summary(result: Result) -> str:
 
 
 def report(result: Result) -> str:
-    return "\n\n".join(filter(None, [apply_report(result, verbose=True).plain, display_diff(result.workspace)]))
+    question = Question.first(result)
+    offer = questions_text(question).plain if question else display_diff(result.workspace)
+    return "\n\n".join(filter(None, [apply_report(result, verbose=True).plain, offer]))
 
 
 def failure(error: GradrepairError) -> str:

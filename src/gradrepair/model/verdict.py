@@ -24,6 +24,7 @@ class Verdict:
     condition: str | None = None  # the one that the source does not show, if that is why it is undecided
     choice: str | None = None  # the name of the meaning under which it is right, if that needs the user's word
     untaken: tuple[Site, ...] = ()  # edited statements that no run reached, as placed in the edited source
+    remarks: tuple[str, ...] = ()  # what else it changes, which leaves training as it is: "it prints more"
     used_noise: bool = False  # a difference beyond rounding passed, as no larger than that between reference runs
 
     @property

@@ -65,6 +65,7 @@ class Plan(Setup):
     # What to look at.
     audit: Sequence[str] = ()  # containers that must no longer hold old graph
     edited: Sequence[tuple[str, int, int]] = ()  # the file, first line and last line of each edited statement
+    follow_edits: bool = True  # see which of them run
     unconsumed_from: int | None = None  # from this backward on, record gradients that no update consumes
 
 
@@ -133,7 +134,9 @@ class Trace:
     unconsumed_gradients: tuple[UnconsumedGradient, ...] = ()
     losses: Numbers = field(default_factory=lambda: array("d"))
     printed: str = ""
+    printed_by_edits: tuple[tuple[int, int], ...] = ()  # the stretches of it that came from edited statements
     buffers: tuple[tuple[str, list[float]], ...] = ()
+    batch_statistics: tuple[int, ...] = ()  # the places among them of those that torch's own norm layers keep
     hook_calls: int = 0
     foreign_hooks: int = 0  # how often it set saved-tensor hooks of its own
     forwards_vary: bool = False  # left alone, one more forward would change what the next one computes

@@ -7,11 +7,14 @@ from gradrepair.model import Alternative, Options, Reading, Verdict
 from gradrepair.repair._search import Search, Solution
 from gradrepair.repair.result import Listener
 from gradrepair.source import Workspace
+from gradrepair.transform import propose
 from gradrepair.verify.agreement import compare
+from gradrepair.verify.conditions import Patch
 from gradrepair.verify.diagnosis import Diagnosis
+from gradrepair.verify.proof import refused_before_running
 
 
-def other_readings(solution: Solution) -> list[Reading]:
+def _other_readings(solution: Solution) -> list[Reading]:
     """Those that fit a fault and were not taken for it."""
     found = {
         reading
@@ -23,13 +26,29 @@ def other_readings(solution: Solution) -> list[Reading]:
 
 
 def alternatives(diagnosis: Diagnosis, chosen: Solution, options: Options, listener: Listener) -> Iterator[Alternative]:
-    for reading in other_readings(chosen):
+    for reading in _other_readings(chosen):
         other = Search(diagnosis.told(reading), replace(options, transforms=()), listener).solve()
         if other.proven and other.workspace.changed() != chosen.workspace.changed():
             gap = compare(
                 diagnosis.runs, chosen.workspace, diagnosis.plain, diagnosis.run(other.workspace), effects=False
             )
             yield Alternative(reading, other.candidates, gap.error, other.workspace.changed())
+
+
+def untried_alternatives(diagnosis: Diagnosis, chosen: Solution) -> Iterator[str]:
+    """A note for each other reading that has an edit which the source does not refuse. It takes no run."""
+    original = diagnosis.runs.original
+    for reading in _other_readings(chosen):
+        faults = (diagnosis.told(reading).settled(original, seen).fault for seen in diagnosis.faults(original))
+        patches = (
+            Patch(original, original.apply(candidate.edits), (fault,), (reading,))
+            for fault in faults
+            if reading in fault.readings
+            for candidate in propose(fault, original)
+            if candidate.reading == reading
+        )
+        if not all(map(refused_before_running, patches)):
+            yield f"`--choose {reading}` fits too, and was not tried"
 
 
 def second_opinion(

@@ -9,8 +9,7 @@ from gradrepair.model import GradrepairError, Options, Repair, Target
 from gradrepair.probe.records import Setup
 from gradrepair.repair import _blame, _triage
 from gradrepair.repair._advice import advised
-from gradrepair.repair._alternatives import alternatives, other_readings, second_opinion
-from gradrepair.repair._cautions import cautions
+from gradrepair.repair._alternatives import alternatives, second_opinion, untried_alternatives
 from gradrepair.repair._judging import judged
 from gradrepair.repair._newer_syntax import too_new
 from gradrepair.repair._questions import branches, check_was_offered, decided, settled_faults
@@ -56,11 +55,9 @@ def _repaired(diagnosis: Diagnosis, target: Target, options: Options, listener: 
         if options.alternatives and _is_cheap(diagnosis):
             result = replace(result, alternatives=tuple(alternatives(diagnosis, solution, options, listener)))
         else:
-            notes = (f"`--reading {reading}` fits too, and was not tried" for reading in other_readings(solution))
-            result = replace(result, notes=tuple(notes))
+            result = replace(result, notes=tuple(untried_alternatives(diagnosis, solution)))
         if not source.brought_by((leaner := tidied(diagnosis, solution)).workspace):
             solution = leaner
-        result = replace(result, notes=(*result.notes, *cautions(solution.repairs)))
     if solution.proven or not solution.repairs:
         solution, unreached = mended_unseen(diagnosis, solution, source, options)
         result = replace(result, unreached=unreached)

@@ -75,7 +75,9 @@ def decided(found: Sequence[Branch], diagnosis: Diagnosis, choose: str | None) -
     faults = settled_faults(diagnosis)
     if faults.open_fault is None:  # it showed only once an earlier fault was mended
         faults = replace(faults, repairs=(*faults.repairs, Repair(first.answers[0].fault)))
-    return replace(faults, choices=tuple(choices))
+    unproven = tuple(Choice(branch.answers, branch.result) for branch in found if not branch.result.proven)
+    given = choose.count("+") + 1 if choose and first.name.startswith(f"{choose}+") else 0
+    return replace(faults, choices=tuple(choices), unproven_choices=unproven, answers_given=given)
 
 
 def _settled_as_alike(branch: Branch) -> Result:

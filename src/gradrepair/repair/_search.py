@@ -93,10 +93,13 @@ class Search:
     def _steps(
         self, workspace: Workspace, seen: Observed, rejected: list[Attempt], allow_half: bool
     ) -> Iterator[tuple[Candidate, Workspace, bool]]:
-        """Edits that train rightly. Within each reading, those that remove the whole fault come first."""
+        """Edits that train rightly. Within each reading, those that remove the whole fault come first.
+
+        One that draws a remark comes last.
+        """
         candidates = self._candidates(workspace, seen.fault)
         for reading in dict.fromkeys(candidate.reading for candidate in candidates):
-            halves, run = [], 0
+            halves, remarked, run = [], [], 0
             for candidate in (each for each in candidates if each.reading == reading):
                 if self._tries_left <= 0:
                     return
@@ -114,11 +117,13 @@ class Search:
                 verdict, whole = self._try(workspace, edited, seen, candidate)
                 if not verdict.proven:
                     rejected.append(Attempt(candidate, verdict))
+                elif verdict.remarks:
+                    remarked += [(candidate, edited, whole)] if whole or allow_half else []
                 elif whole:
                     yield candidate, edited, True
                 elif allow_half:
                     halves.append((candidate, edited, False))
-            yield from halves
+            yield from halves + remarked
 
     def _tidied_ahead(self, before: Workspace, after: Workspace, seen: Observed, candidate: Candidate) -> Workspace:
         """The likeliest edit for the last fault, already without its `retain_graph=True`: that saves a second proof."""

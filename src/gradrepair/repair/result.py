@@ -21,7 +21,7 @@ def choice_name(answers: Sequence[Answer]) -> str:
 
 @dataclass(frozen=True)
 class Choice:
-    """A proven repair of the whole program, under one answer to each of its questions."""
+    """A repair of the whole program, under one answer to each of its questions."""
 
     answers: tuple[Answer, ...]  # in the order that the questions come
     result: "Result"  # as if the user had given them beforehand
@@ -49,6 +49,8 @@ class Result:
     notes: tuple[str, ...] = ()
     unreached: tuple[Repair, ...] = ()  # faults that only the source shows; those with no candidate are still there
     choices: tuple[Choice, ...] = ()  # while a question is open, likeliest first; a meaning may have none
+    unproven_choices: tuple[Choice, ...] = ()  # the other ways of answering
+    answers_given: int = 0  # how many of each choice's answers came from `--choose`
 
     @property
     def open_fault(self) -> Fault | None:

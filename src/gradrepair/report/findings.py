@@ -14,7 +14,8 @@ RULES = {
     Obstacle.NEWER_SYNTAX.value: "The file needs a newer Python than gradrepair runs on, so it was not checked.",
     Obstacle.UNREADABLE.value: "The file could not be read, so it was not checked.",
 }
-_NO_READING = "the source does not show what is meant; `gradrepair apply` runs the program, and takes `--reading`"
+_NO_READING = "the source does not show what is meant; `gradrepair apply` runs the program, and may tell"
+_ASKS = "`--fix` never picks an answer; `gradrepair apply` proves a repair for each, and asks unless the run tells"
 _SILENT = "PyTorch raises no error here, and trains on wrong gradients"
 
 
@@ -44,7 +45,11 @@ class Item:
 def finding_item(finding: Finding, fix: Fix | None, workspace: Workspace, directory: Path) -> Item:
     related = tuple((locate(site, workspace, directory), label) for site, label in finding.related)
     fault = finding.fault
-    notes = tuple(filter(None, [_SILENT if fault.silent else "", fault.advice, "" if fault.readings else _NO_READING]))
+    if fault.question:
+        doubts = [fault.question, *(f"[{meaning.name}] {meaning.answer}" for meaning in fault.meanings), _ASKS]
+    else:
+        doubts = [] if fault.readings else [_NO_READING]
+    notes = tuple(filter(None, [_SILENT if fault.silent else "", fault.advice, *doubts]))
     return Item(fault.kind.value, finding.message, locate(finding.site, workspace, directory), related, notes, fix)
 
 

@@ -129,6 +129,7 @@ def _verdict(verdict: Verdict, edited: Workspace) -> _Object:
         "used_noise": verdict.used_noise,
         "parameter": verdict.parameter,
         "step": verdict.step,
+        "remarks": verdict.remarks,
         "untaken": [_site(site, edited) for site in verdict.untaken],
     }
 

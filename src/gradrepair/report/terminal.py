@@ -6,10 +6,10 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from gradrepair.model import Attempt, Fault, Repair, Site, Verdict
-from gradrepair.repair.result import Result
+from gradrepair.repair.result import Choice, Result
 from gradrepair.report import wording
 from gradrepair.report.text import counted, one_line, plain
-from gradrepair.source import Workspace
+from gradrepair.source import Workspace, display_diff
 
 _BAD = "bold red"
 _GOOD = "bold green"
@@ -20,13 +20,19 @@ _DIFF_STYLES = {"+++": "bold", "---": "bold", "@@": "cyan", "+": "green", "-": "
 _Block = list[Text]
 
 
-def apply_report(result: Result, *, verbose: bool = False) -> Text:
-    """Each fault with its repair or what was tried, then the proof of the whole patch."""
+def apply_report(result: Result, *, verbose: bool = False, asked: Result | None = None) -> Text:
+    """Each fault with its repair or what was tried, then the proof of the whole patch.
+
+    While a question is open there are only the faults. After the answer, what was shown as `asked` is not repeated.
+    """
     if not result.repairs and not result.unreached:
         return explain_report(result)
+    if result.open_fault:
+        return _joined([*_faults(result), _notes(result)])
+    shown = [_places(repair.fault) for repair in asked.repairs] if asked else []
     blocks, every = [], (*result.repairs, *result.unreached)
     for fault, repair in zip(_faults(result), result.repairs, strict=True):
-        blocks += [fault, _repair(repair)]
+        blocks += [[] if _places(repair.fault) in shown else fault, _repair(repair)]
         if len(every) == 1:
             blocks[-1] += _proof(result)
         blocks[-1] += _rejected(repair.rejected, verbose)
@@ -36,7 +42,21 @@ def apply_report(result: Result, *, verbose: bool = False) -> Text:
         kept = sum(repair.candidate is not None for repair in every)
         blocks.append([_heading("patch", _GOOD if result.proven else _DOUBTFUL, counted(kept, "repair"))])
         blocks[-1] += _proof(result)
-    return _joined([*blocks, _notes(result)])
+    return _joined([*blocks, [note for note in _notes(result) if not asked or note not in _notes(asked)]])
+
+
+def choice_report(choice: Choice, command: str) -> Text:
+    """A choice's edits, proof and diff, and the command that takes it, if there is one."""
+    result = choice.result
+    block = [_heading(f"choice[{choice.name}]", _GOOD, wording.edits(result))]
+    if result.verdict:
+        block += [_detail(wording.proof(result.verdict)), *_caveats(result.verdict, result.workspace)]
+    block += _quoted_diff(result.workspace)
+    return _joined([[*block, Text.assemble("  ", ("take it with: ", "bold"), plain(command))] if command else block])
+
+
+def fault_report(fault: Fault, original: Workspace) -> Text:
+    return _joined([_fault(fault, None, original)])
 
 
 def explain_report(result: Result) -> Text:
@@ -48,7 +68,7 @@ def explain_report(result: Result) -> Text:
         summary.append(_detail("the program ran to its end"))
     elif not result.repairs:
         summary.append(_detail("the program was stopped there; --steps and --timeout let it run further"))
-    return _joined([*_faults(result), summary, _notes(result)])
+    return _joined([*_faults_and_questions(result), summary, _notes(result)])
 
 
 def verify_report(result: Result) -> Text:
@@ -59,7 +79,7 @@ def verify_report(result: Result) -> Text:
     else:
         judgement = [_heading(verdict.outcome, _BAD if verdict.outcome == "wrong" else _DOUBTFUL, verdict.reason)]
         judgement += _readings(verdict, "judged by")
-    return _joined([*_faults(result), judgement, _notes(result)])
+    return _joined([*_faults_and_questions(result), judgement, _notes(result)])
 
 
 def coloured_diff(diff: str) -> Text:
@@ -68,6 +88,23 @@ def coloured_diff(diff: str) -> Text:
         Text(line, next((style for start, style in _DIFF_STYLES.items() if line.startswith(start)), ""))
         for line in lines
     )
+
+
+def _quoted_diff(edited: Workspace) -> _Block:
+    """A diff that is only on offer. Behind this margin neither `git apply` nor `patch` takes it."""
+    return [Text.assemble(("  | ", "dim"), line) for line in coloured_diff(display_diff(edited)).split("\n")]
+
+
+def _places(fault: Fault) -> tuple[Site | None, ...]:
+    return fault.save, fault.write, fault.backward
+
+
+def _faults_and_questions(result: Result) -> Iterator[_Block]:
+    for block, repair in zip(_faults(result), result.repairs, strict=True):
+        if repair.fault.question:
+            block.append(_detail(repair.fault.question, "question"))
+            block += (_detail(f"  {wording.named_answer(meaning)}") for meaning in repair.fault.meanings)
+        yield block
 
 
 def _faults(result: Result) -> Iterator[_Block]:
@@ -90,6 +127,8 @@ def _fault(fault: Fault, flag: Site | None, original: Workspace) -> _Block:
     if fault.silent:
         size = "wrong" if fault.gradient_error is None else f"off by {wording.percent(fault.gradient_error)}"
         block.append(_detail(f"PyTorch raises no error here, and trains on gradients that are {size}", "silent"))
+    if fault.settled_by:
+        block.append(_detail(fault.settled_by, "evidence"))
     if fault.advice:
         block.append(_detail(fault.advice, "help"))
     return block
@@ -119,10 +158,11 @@ def _repair(repair: Repair) -> _Block:
     elif repair.fault.deliberate:
         reason = "left as it is"
     elif not repair.fault.readings:
-        reason = "no run can tell what was meant"
+        reason = "none of the meanings that gradrepair knows fits this fault"
     else:
         reason = "no transform has an edit for this"
-    return [_heading("no repair", _BAD, reason)]
+    meant = repair.fault.meaning if len(repair.fault.meanings) > len(repair.fault.readings) else None
+    return [_heading("no repair", _BAD, reason), *([_detail(meant.answer, "to do by hand")] if meant else [])]
 
 
 def _unreached(repair: Repair) -> _Block:
@@ -151,13 +191,20 @@ def _proof(result: Result) -> Iterator[Text]:
     yield _detail(wording.proof(verdict))
     yield _detail("the run went to the program's end" if verdict.finished else "the run was stopped there")
     yield from _readings(verdict, "reading")
-    for site in verdict.untaken:
-        place, code = wording.place(site, result.workspace.root), wording.source_text(site, result.workspace)
-        yield _detail(f"no run reached the edit at {place}: {code}", "untested")
+    yield from _caveats(verdict, result.workspace)
     for other in result.alternatives:
         edits = "; ".join(candidate.summary for candidate in other.candidates)
         distance = f"its gradients differ by {wording.percent(other.distance)}"
-        yield _detail(f"{edits} ({distance}; pick it with --reading {other.reading})", "also proven")
+        yield _detail(f"{edits} ({distance}; pick it with --choose {other.reading})", "also proven")
+        yield from _quoted_diff(result.workspace.unedited().with_contents(other.contents)) if other.contents else ()
+
+
+def _caveats(verdict: Verdict, edited: Workspace) -> Iterator[Text]:
+    for remark in verdict.remarks:
+        yield _detail(remark, "remark")
+    for site in verdict.untaken:
+        place, code = wording.place(site, edited.root), wording.source_text(site, edited)
+        yield _detail(f"no run reached the edit at {place}: {code}", "untested")
 
 
 def _readings(verdict: Verdict, label: str) -> Iterator[Text]:

@@ -5,7 +5,18 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from gradrepair.model import Edit, Fault, FaultKind, GradrepairError, InvalidSyntax, Reading, Site, SourceError, Verdict
+from gradrepair.model import (
+    Edit,
+    Fault,
+    FaultKind,
+    GradrepairError,
+    InvalidSyntax,
+    Meaning,
+    Reading,
+    Site,
+    SourceError,
+    Verdict,
+)
 from gradrepair.repair.result import Result
 from gradrepair.report.text import counted, one_line
 from gradrepair.source import Workspace
@@ -105,6 +116,14 @@ def proof(verdict: Verdict) -> str:
         f"proven{where} over {counted(verdict.iterations, 'iteration')}: {counted(verdict.gradients, 'gradient')} "
         f"equal to the reference (largest error {verdict.error:.2g}{noise})"
     )
+
+
+def edits(result: Result) -> str:
+    return "; ".join(repair.candidate.summary for repair in (*result.repairs, *result.unreached) if repair.candidate)
+
+
+def named_answer(meaning: Meaning) -> str:
+    return f"[{meaning.name}] {meaning.answer}" + (f" ({meaning.sign})" if meaning.sign else "")
 
 
 def percent(fraction: float) -> str:

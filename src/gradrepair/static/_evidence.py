@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from gradrepair.model import Fault
+from gradrepair.model import Fault, Meaning
 from gradrepair.model.facts import Family
 from gradrepair.static._describe import describe
 from gradrepair.static._entries import Entry
@@ -28,16 +28,17 @@ def findings_of(entry: Entry, walk: Walk, numbers: Sequence[int]) -> Iterator[Fi
             yield describe(hazard, fault, origin)
 
 
-def detailed(project: Project, finding: Finding, origin: Origin) -> Fault:
-    """The finding's fault with the aliases that transforms need; as it is, if the source has changed since."""
-    if origin.has_names:
-        return finding.fault
+def detailed(project: Project, finding: Finding, origin: Origin, meaning: Meaning | None) -> Fault:
+    """The finding's fault under this meaning, with the aliases that transforms need unless the source has changed."""
+    known = finding.fault.answered(meaning) if meaning else finding.fault
+    if origin.has_names and meaning is None:
+        return known
     walk = walk_from(project, origin.entry, Route(origin.other_branches))
     if origin.hazard >= len(walk.tape.hazards):
-        return finding.fault
+        return known
     walk, seen = _walk_with_names(origin.entry, walk, [origin.hazard])
-    fault = diagnosed(walk, walk.tape.hazards[origin.hazard], seen)
-    return fault if fault.write == finding.fault.write else finding.fault
+    fault = diagnosed(walk, walk.tape.hazards[origin.hazard], seen, meaning.name if meaning else None)
+    return fault if fault.write == known.write else known
 
 
 def _may_be_safe(hazard: Hazard, fault: Fault) -> bool:

@@ -23,16 +23,19 @@ def family_of(hazard: Hazard) -> Family:
     return Family.ORDER if hazard.write is None or hazard.write.update else Family.OVERWRITE
 
 
-def diagnosed(walk: Walk, hazard: Hazard, scopes: Mapping[int, Scopes]) -> Fault:
-    """The fault with its kind and readings. `scopes` has what the program's names stood for, by the tape's time."""
+def diagnosed(walk: Walk, hazard: Hazard, scopes: Mapping[int, Scopes], chosen: str | None = None) -> Fault:
+    """The fault with its kind and readings, under the meaning named `chosen` if it has that.
+
+    `scopes` has what the program's names stood for, by the tape's time.
+    """
     facts = _common_facts(hazard, scopes)
     try:
-        return _settled(facts, walk, hazard, scopes)
+        return _settled(facts, walk, hazard, scopes, chosen)
     except SourceError:  # a file that can be walked may still be too deep to analyse
         return replace(fault_of(facts), readings=())
 
 
-def _settled(facts: Facts, walk: Walk, hazard: Hazard, scopes: Mapping[int, Scopes]) -> Fault:
+def _settled(facts: Facts, walk: Walk, hazard: Hazard, scopes: Mapping[int, Scopes], chosen: str | None) -> Fault:
     trials = Trials()
     if facts.family is Family.LEAF:
         facts.leaf_write = leaf_facts(walk, hazard, facts.evidence)
@@ -43,7 +46,7 @@ def _settled(facts: Facts, walk: Walk, hazard: Hazard, scopes: Mapping[int, Scop
         trials = OrderFacts(old, [named for frame in scopes.get(old.backward.time, []) for named in frame])
         facts.old_graph, facts.evidence = trials.use(), Timeline(old, scopes).add_to(facts.evidence)
         facts.count = 2 if old.backward.repeats else 1
-    fault = settle(Case(facts, fault_of(facts), walk.project.workspace, trials))
+    fault = settle(Case(facts, fault_of(facts), walk.project.workspace, trials), lambda question: chosen)
     if Reading.RECOMPUTED in fault.readings and cancellation(trials.uncancelled_fraction()):  # as the proof would find
         return replace(fault, readings=tuple(reading for reading in fault.readings if reading != Reading.RECOMPUTED))
     return fault

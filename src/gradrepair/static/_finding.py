@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from gradrepair.model import Candidate, Fault, Site
+from gradrepair.model import Candidate, Fault, Meaning, Site
 from gradrepair.static._entries import Entry
 
 
@@ -32,3 +32,4 @@ class Fix:
 
     candidate: Candidate
     safe: bool
+    meaning: Meaning | None = None  # the answer that it takes to the finding's question, which only the user can give

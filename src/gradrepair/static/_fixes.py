@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
 
-from gradrepair.model import GradrepairError, Reading
+from gradrepair.model import GradrepairError, Meaning, Reading
 from gradrepair.source import Workspace
 from gradrepair.static._check import check_file
 from gradrepair.static._finding import Finding, Fix
@@ -16,7 +16,12 @@ _MOST_FIXES = 500  # in one file, so that fixes which undo each other come to an
 
 
 def fixes(finding: Finding, workspace: Workspace) -> list[Fix]:
-    """The edits that remove the fault, best first: the safe ones, then the others."""
+    """The edits that remove the fault, best first: the safe ones, then the others.
+
+    While the finding's question is open, they are the best edit for each meaning that has one.
+    """
+    if finding.fault.question:
+        return [fix for meaning in finding.fault.meanings for fix in islice(_judged(finding, workspace, meaning), 1)]
     return sorted(_judged(finding, workspace), key=lambda fix: not fix.safe)
 
 
@@ -60,7 +65,10 @@ def fix_found(
 
 
 def best_fix(finding: Finding, workspace: Workspace, *, unsafe: bool, may_edit: Callable[[str], bool]) -> Fix | None:
-    """The first safe fix that edits only files that it may; failing that and if `unsafe`, the first other one."""
+    """The first safe fix that edits only files that it may; failing that and if `unsafe`, the first other one.
+
+    A finding whose question is open has none.
+    """
     may_be_safe = finding._origin is not None and finding._origin.may_be_safe
     first = None
     for fix in _judged(finding, workspace) if unsafe or may_be_safe else ():
@@ -72,20 +80,21 @@ def best_fix(finding: Finding, workspace: Workspace, *, unsafe: bool, may_edit: 
     return first if unsafe else None
 
 
-def _judged(finding: Finding, workspace: Workspace) -> Iterator[Fix]:
+def _judged(finding: Finding, workspace: Workspace, meaning: Meaning | None = None) -> Iterator[Fix]:
     """The candidates that remove the fault, and that `apply` would not refuse from the source."""
     # These are slow to import, and most files have no finding.
     from gradrepair.static._evidence import detailed
     from gradrepair.transform import propose
     from gradrepair.verify.conditions import Patch, first_refusal
 
-    fault, origin, baseline = finding.fault, finding._origin, None
+    fault = finding.fault.answered(meaning) if meaning else finding.fault
+    origin, baseline = finding._origin, None
     if not fault.readings:
         return
     if origin is not None:
         try:
             project = Project(workspace)
-            fault, baseline = detailed(project, finding, origin), Baseline(project, finding, origin.entry)
+            fault, baseline = detailed(project, finding, origin, meaning), Baseline(project, finding, origin.entry)
         except GradrepairError:
             return
     for candidate in islice(propose(fault, workspace), _MOST_CANDIDATES):
@@ -95,4 +104,4 @@ def _judged(finding: Finding, workspace: Workspace) -> Iterator[Fix]:
         judgement = baseline.judge(edited) if baseline else Judgement.MAY_DIFFER
         if judgement is not Judgement.NO_FIX:
             as_written = origin is not None and origin.may_be_safe and candidate.reading is Reading.AS_WRITTEN
-            yield Fix(candidate, safe=as_written and judgement is Judgement.SAME_VALUES)
+            yield Fix(candidate, as_written and meaning is None and judgement is Judgement.SAME_VALUES, meaning)

@@ -9,6 +9,7 @@ from gradrepair.probe.records import Setup, Trace
 from gradrepair.source import Workspace
 from gradrepair.verify.effects import effect_difference
 from gradrepair.verify.gradients import Agreement, Difference, compare_unconsumed, compare_updates, count_difference
+from gradrepair.verify.remarks import set_aside
 from gradrepair.verify.runs import Runs
 from gradrepair.verify.trace import Run
 
@@ -50,8 +51,10 @@ def compare(
         if difference is None and whole and effects:
             again = variant(index, jitter=True) if agreement.used_noise else variant(index, repeat=1)
             same_work = not (setup.frozen or setup.truncate or setup.hold)
-            effect = effect_difference(wanted, found, again, same_work=same_work)
+            rest, remarks = set_aside(wanted, found, again)
+            effect = effect_difference(wanted, rest, again, same_work=same_work)
             difference = None if effect is None else Difference(effect)
+            verdict = replace(verdict, remarks=tuple(dict.fromkeys([*verdict.remarks, *remarks])))
         if difference is not None:
             return rejected(_wrong(verdict, difference, wanted))
         if _is_blurred(wanted, agreement):

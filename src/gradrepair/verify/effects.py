@@ -47,7 +47,7 @@ def effect_difference(reference: Trace, candidate: Trace, again: Again, *, same_
     return _buffer_difference(reference, candidate, again)
 
 
-def _numbers(text: str) -> list[_Printed]:
+def printed_numbers(text: str) -> list[_Printed]:
     found = []
     for match in _NUMBER.finditer(_UNSTEADY.sub(" ", text)):
         decimals, exponent = match.groups()
@@ -58,13 +58,13 @@ def _numbers(text: str) -> list[_Printed]:
 
 
 def _printed_difference(reference: Trace, candidate: Trace, again: Again) -> str | None:
-    wanted, found = _numbers(reference.printed), _numbers(candidate.printed)
+    wanted, found = printed_numbers(reference.printed), printed_numbers(candidate.printed)
     miscounted = reference.finished and len(wanted) != len(found)
     mismatches = list(_mismatches(wanted, found))
     if not mismatches and not miscounted:
         return None
     second = again()
-    repeated = wanted if second is None else _numbers(second.printed)
+    repeated = wanted if second is None else printed_numbers(second.printed)
     unsteady = set(_mismatches(wanted, repeated))
     if (
         second is not None and second.losses == reference.losses
@@ -103,6 +103,13 @@ def _loss_difference(reference: Trace, candidate: Trace, again: Again) -> str | 
 
 
 def _buffer_difference(reference: Trace, candidate: Trace, again: Again) -> str | None:
+    changed = changed_buffers(reference, candidate, again)
+    return f"the buffer {reference.buffers[changed[0]][0]} ends with other values" if changed else None
+
+
+def changed_buffers(reference: Trace, candidate: Trace, again: Again) -> list[int]:
+    """The places, among the buffers, of those that end otherwise in the candidate and alike in two reference runs."""
+
     def differing(other: Trace | None) -> list[int]:
         if other is None or [name for name, _ in other.buffers] != [name for name, _ in reference.buffers]:
             return []
@@ -111,7 +118,4 @@ def _buffer_difference(reference: Trace, candidate: Trace, again: Again) -> str 
 
     changed = differing(candidate)
     unsteady = differing(again()) if changed else []
-    for index in changed:
-        if index not in unsteady:
-            return f"the buffer {reference.buffers[index][0]} ends with other values"
-    return None
+    return [index for index in changed if index not in unsteady]

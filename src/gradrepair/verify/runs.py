@@ -94,13 +94,14 @@ class Runs:
 
     def _run(self, workspace: Workspace, setup: Setup, identity: Hashable) -> Run:
         """Run the program, and again for as long as a run shows that its plan lacked something."""
-        edited = () if setup.frozen or setup.jitter or setup.unmute else self.edited(workspace)
-        spans = [(code_name(site), site.line, site.end_line) for site in edited]
+        spans = [(code_name(site), site.line, site.end_line) for site in self.edited(workspace)]
+        follows = not (setup.frozen or setup.jitter or setup.unmute)
         granted, first_count = self._escalations.get(identity, Escalations()), self.count
 
         def plan() -> Mapping[str, object]:
             cuts = self._extent.trace_all_lines or setup.truncate or bool(setup.hold)
-            return vars(granted.added_to(replace(self._extent, **vars(setup), trace_all_lines=cuts, edited=spans)))
+            asked = replace(self._extent, **vars(setup), trace_all_lines=cuts, edited=spans, follow_edits=follows)
+            return vars(granted.added_to(asked))
 
         def revised(outcome: Outcome) -> Mapping[str, object] | None:
             nonlocal granted

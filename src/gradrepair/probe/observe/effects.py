@@ -6,7 +6,7 @@ import io
 import logging
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -18,14 +18,18 @@ from .trails import PACKAGE, Trails
 
 _MOST_TEXT = 1_000_000
 _MOST_MODULES = 20_000
+_NORM_LAYERS = ("torch.nn.modules.batchnorm", "torch.nn.modules.instancenorm")
+_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 
 
 class Effects:
-    def __init__(self, trails: Trails) -> None:
+    def __init__(self, trails: Trails, edited: Sequence[tuple[str, int, int]]) -> None:
         self._trails = trails
+        self._edited = {(path, line) for path, first, last in edited for line in range(first, last + 1)}
+        self.printed_by_edits: list[tuple[int, int]] = []
         self._text: list[str] = []
         self._length = 0
-        self._buffers: list[tuple[str, dict[str, Any]]] = []
+        self._buffers: list[tuple[type, dict[str, Any]]] = []
         self.hook_calls = 0
 
     def install(self) -> None:
@@ -43,7 +47,7 @@ class Effects:
 
     def track(self, module: torch.nn.Module) -> None:
         if len(self._buffers) < _MOST_MODULES:
-            self._buffers.append((type(module).__name__, internals.own_buffers(module)))
+            self._buffers.append((type(module), internals.own_buffers(module)))
 
     def overhear(self, text: Any, caller: Any) -> None:
         """Keep what the user's own code prints. Progress bars and warnings differ from run to run."""
@@ -56,18 +60,34 @@ class Effects:
         return "".join(self._text)
 
     def buffers(self) -> list[tuple[str, list[float]]]:
-        named = [
-            (f"{owner}.{name}", tensor.detach())
-            for owner, buffers in self._buffers
-            for name, tensor in buffers.items()
-            if type(tensor) is torch.Tensor and not tensor.is_meta and not tensor.is_quantized
-        ]
+        named = [(f"{owner.__name__}.{name}", tensor.detach()) for owner, name, tensor in self._plain_buffers()]
         finite = [tensor.nan_to_num(0.0, 1.0, -1.0) if tensor.is_floating_point() else tensor for _, tensor in named]
         return list(zip((name for name, _ in named), sketch(finite)))
 
+    def batch_statistics(self) -> Iterator[int]:
+        """The places, among `buffers`, of those that one of torch's own forward methods keeps up."""
+        for place, (owner, name, _) in enumerate(self._plain_buffers()):
+            if name in _STATISTICS and getattr(getattr(owner, "forward", None), "__module__", "") in _NORM_LAYERS:
+                yield place
+
+    def _plain_buffers(self) -> Iterator[tuple[type, str, torch.Tensor]]:
+        for owner, buffers in self._buffers:
+            for name, tensor in buffers.items():
+                if type(tensor) is torch.Tensor and not tensor.is_meta and not tensor.is_quantized:
+                    yield owner, name, tensor
+
     def _keep(self, text: str) -> None:
+        start = self._length
         self._text.append(text)
         self._length += len(text)
+        if self._edited and self._is_within_an_edit():
+            if self.printed_by_edits and self.printed_by_edits[-1][1] == start:  # `print` writes piece by piece
+                start = self.printed_by_edits.pop()[0]
+            self.printed_by_edits.append((start, self._length))
+
+    def _is_within_an_edit(self) -> bool:
+        frames = self._trails.user_frames()
+        return any((self._trails.path(frame.f_code), frame.f_lineno) in self._edited for frame in frames)
 
     def _log(self, handle: Function, logger: logging.Logger, record: logging.LogRecord) -> None:
         handle(logger, record)

@@ -43,7 +43,7 @@ class Lines:
         self.statements: list[Trail] = []  # empty where nobody followed
         self.last_built: dict[Trail, int] = {}
         self.untaken: dict[str, list[tuple[int, int]]] = {}
-        for path, first, last in plan.edited:
+        for path, first, last in plan.edited if plan.follow_edits else ():
             self.untaken.setdefault(path, []).append((first, last))
 
     def install(self) -> None:

@@ -42,7 +42,7 @@ class Observer:
         self._channel = channel
         self._context = context = Context(root, plan, self._ask_for)
         self._findings = Findings(context)
-        self._effects = Effects(context.trails)
+        self._effects = Effects(context.trails, plan.edited)
         self._modules = Modules(context.trails, self._on_module)
         self._hooks = Hooks(context.saves)
         self._updates = Updates(context)
@@ -205,7 +205,9 @@ class Observer:
             ),
             losses=backwards.losses,
             printed=self._effects.text(),
+            printed_by_edits=tuple(self._effects.printed_by_edits),
             buffers=tuple(self._effects.buffers()),
+            batch_statistics=tuple(self._effects.batch_statistics()),
             hook_calls=self._effects.hook_calls,
             foreign_hooks=self._hooks.foreign,
             forwards_vary=self._frozen.forwards_vary,

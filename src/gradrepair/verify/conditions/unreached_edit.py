@@ -10,6 +10,7 @@ from gradrepair.analysis.flow import blocks_of
 from gradrepair.analysis.writes import written_by
 from gradrepair.model import Reading
 from gradrepair.verify.conditions import Patch, Refusal
+from gradrepair.verify.conditions._added_output import added_output
 from gradrepair.verify.conditions._writes import Change, change_of
 
 _OF_THE_BACKWARD = ("inputs", "retain_graph")
@@ -20,6 +21,7 @@ def refusals(patch: Patch) -> Iterator[Refusal]:
     change = change_of(patch)
     cuts = not _CUTTING.isdisjoint(patch.readings)
     old = {_form(statement, cuts) for statement in change.removed}
+    old |= {_form(statement, cuts) for statement in added_output(change)}
     for node in change.after.nodes_at(patch.coverage.untaken) if patch.coverage else ():
         statement = change.after.statement(node)
         if statement in change.added and not _changes_no_value(statement, cuts) and _form(statement, cuts) not in old:
@@ -41,7 +43,8 @@ def _beyond_the_writes(change: Change, hunk: Hunk) -> Iterator[Refusal]:
         elif not hunk.added and _is_dropped(change, statement) and not change.reach.surely_ran(statement):
             yield Refusal(site, "is removed from code that no run is known to have reached")
     for statement in hunk.added:
-        if set(_tests([statement])) - old_tests and not any(map(_sets_flags, hunk.removed)):
+        branches = set(_tests([statement])) - old_tests and statement not in added_output(change)
+        if branches and not any(map(_sets_flags, hunk.removed)):
             yield Refusal(change.site_near(statement), "gets a new branch, and no run shows that both ways are right")
     for write in (each for each in change.lost_writes if each.hunk is hunk):
         used = _inputs(nodes_of(change.added_in_scope_of(write.statement)))
