@@ -113,7 +113,7 @@ LARGE = """
     from torch.utils.checkpoint import checkpoint
     net, head = nn.Linear(16, 16).to(DEVICE), nn.Linear(16, 1).to(DEVICE)
     opt = torch.optim.SGD([*net.parameters(), *head.parameters()], lr=0.1)
-    scale = torch.ones(1024, 16).to(DEVICE)
+    scale = torch.ones(2048, 16).to(DEVICE)
 
     def block(x):
         y = (net(x) * scale).sigmoid()
@@ -128,8 +128,8 @@ LARGE = """
         opt.step()
 """
 CALLS = {
-    "plain": "block(torch.randn(1024, 16).to(DEVICE))",
-    "checkpointed": "checkpoint(block, torch.randn(1024, 16).to(DEVICE), use_reentrant=False)",
+    "plain": "block(torch.randn(2048, 16).to(DEVICE))",
+    "checkpointed": "checkpoint(block, torch.randn(2048, 16).to(DEVICE), use_reentrant=False)",
 }
 # Where a write stands, the write, and the same effect without one.
 WRITES = {
@@ -228,7 +228,7 @@ def test_every_way_of_checkpointing_gives_the_plain_gradients_and_no_fault(machi
 
     def gradients(forward):
         torch.manual_seed(0)
-        x = torch.randn(1024, 16).to(DEVICE).requires_grad_()
+        x = torch.randn(2048, 16).to(DEVICE).requires_grad_()
         (first,) = torch.autograd.grad(forward(x).tanh().square().sum(), x, create_graph=True)
         return torch.autograd.grad(first.square().sum(), x)[0]
 
@@ -236,7 +236,7 @@ def test_every_way_of_checkpointing_gives_the_plain_gradients_and_no_fault(machi
     for forward in (functools.partial(checkpoint, net), nested, offloaded):
         torch.testing.assert_close(gradients(forward), gradients(net))
     if hasattr(checkpointing, "create_selective_checkpoint_contexts"):
-        x = torch.randn(1024, 16).to(DEVICE).requires_grad_()
+        x = torch.randn(2048, 16).to(DEVICE).requires_grad_()
         plain = (x * x).sum(1, keepdim=True).cos().exp()
         torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (selective(x), plain)))
     """

@@ -15,7 +15,7 @@ from .. import internals
 from . import memory
 
 _WORD = 8
-_ROW_WIDTHS = (2039, 251, 31)  # primes, so that the rows of a real tensor do not line up with ours
+_ROW_WIDTHS = (2039, 251, 61)  # primes, so that the rows of a real tensor do not line up with ours
 
 
 class Checksum:
@@ -25,7 +25,8 @@ class Checksum:
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self._shape, self._dtype = tensor.shape, tensor.dtype
-        self._order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)  # as the bytes lie, to spare a copy
+        # The dimensions as the bytes lie, which spares a copy.
+        self._order = None if tensor.is_contiguous() else sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
         with internals.without_dispatch_modes():
             self._number = self._number_of(tensor)
 
@@ -36,16 +37,16 @@ class Checksum:
             return torch.equal(self._number_of(tensor.detach()).to(self._number.device), self._number)
 
     def _number_of(self, tensor: torch.Tensor) -> torch.Tensor:
-        dense = tensor.permute(self._order).contiguous()
+        dense = (tensor if self._order is None else tensor.permute(self._order)).contiguous()
         sums = _table_sums(dense.as_strided((dense.numel(),), (1,)).view(torch.uint8))
         parts = sums if sums.numel() % 4 or not sums.numel() else sums.view(torch.int32)
-        return (parts * _weights(parts.numel().bit_length(), parts.device)[: parts.numel()]).sum()
+        return parts.long().mul(_weights(parts.numel().bit_length(), parts.device)[: parts.numel()]).sum()
 
 
 def _table_sums(octets: torch.Tensor) -> torch.Tensor:
     """The bytes of the sums of each column and each row, and then the bytes that fill no row."""
     words = octets.numel() // _WORD
-    width = next((width for width in _ROW_WIDTHS if 8 * words >= width * width), None)
+    width = next((width for width in _ROW_WIDTHS if 4 * words >= width * width), None)
     if width is None:
         return octets.clone()
     if octets.storage_offset() % _WORD:

@@ -20,7 +20,18 @@ class Copy:
     Saves of the same view at the same version share one.
     """
 
-    __slots__ = ("__weakref__", "_bytes", "_checksum", "_held", "_weak", "overwritten", "version", "wanted", "write")
+    __slots__ = (
+        "__weakref__",
+        "_bytes",
+        "_checksum",
+        "_held",
+        "_weak",
+        "nbytes",
+        "overwritten",
+        "version",
+        "wanted",
+        "write",
+    )
 
     def __init__(self, tensor: torch.Tensor, version: int, *, lazy: bool) -> None:
         compact = memory.compact(tensor)
@@ -28,6 +39,7 @@ class Copy:
         self._weak: memory.WeakTensor | None = None
         self._bytes = None if lazy else memory.snapshot(compact)
         self._checksum = Checksum(compact) if lazy else None
+        self.nbytes = compact.nbytes
         self.version = version
         self.wanted = False  # some save has no other way to get these values back
         self.overwritten = False  # seen to have changed, which still counts once the memory is gone
@@ -39,6 +51,10 @@ class Copy:
             return self._held if memory.address(self._held) else None
         assert self._weak is not None
         return self._weak()
+
+    def lies_at(self, address: int) -> bool:
+        original = self._held if self._held is not None else self.original()
+        return original is not None and memory.address(original) == address
 
     def let_go(self) -> None:
         """Stop keeping the memory alive."""

@@ -18,7 +18,7 @@ from .history import Event
 from .lazy_copy import Copy
 from .trails import Trail, Trails
 
-_COPIED_AT_ONCE = 2**15  # bytes; up to here a copy on the CPU is quicker than a checksum
+_COPIED_AT_ONCE = 2**16  # bytes; on the CPU, a checksum of so few takes several times as long as a copy
 
 
 @dataclass
@@ -66,7 +66,7 @@ class Saved:
         self.slot = slot  # which of its node's saves this is
         self.requires_grad = original.requires_grad
         self.leaf = original if self.requires_grad and original.is_leaf else None  # `.data = ...` shows only here
-        self.is_weight = False  # off the CPU: a view of something that outlives the graph
+        self.is_weight = False  # a view of something that outlives the graph; not asked of a small tensor on the CPU
         self.version = internals.version(original)
         self.trail = trail
         self.copy: Copy | None = None
@@ -179,8 +179,13 @@ class Saves:
         if address and tensor.layout == torch.strided and not tensor.is_nested:
             small = keeper is Keeper.AUTOGRAD and tensor.is_cpu and tensor.nbytes <= _COPIED_AT_ONCE
             saved.copy = self._copy(saved, address, at_once=small or polled)
+            if keeper is Keeper.AUTOGRAD and not small:
+                base = internals.base_of(tensor)
+                is_parameter = isinstance(base, torch.nn.Parameter)
+                saved.is_weight = is_parameter or (base.requires_grad and base.is_leaf)
+                if is_parameter and tensor.is_cpu and saved.copy.wanted:
+                    saved.copy.preserve()  # saved again, as in a recurrent loop, where comparing bytes is quicker
             saved.copy.wanted |= keeper is not Keeper.NOBODY
-            saved.is_weight = not tensor.is_cpu and _is_weight(tensor)
         if self.on_save is not None:
             self.on_save(saved)
         if keeper is not Keeper.AUTOGRAD and not polled:
@@ -260,7 +265,7 @@ class Saves:
         copies, found = self._unblamed.get(address, {}), []
         for view, reference in list(copies.items()):
             copy = reference()
-            if copy is not None and _lies_at(copy, address):
+            if copy is not None and copy.lies_at(address):
                 found.append((view, copy))
             else:
                 copies.pop(view, None)
@@ -292,12 +297,12 @@ class Saves:
             copies = self._unblamed[address] = {}
         reference = copies.get(view)
         copy = reference() if reference is not None else None
-        if copy is None or not _lies_at(copy, address) or copy.is_outdated():
+        if copy is None or not copy.lies_at(address) or copy.is_outdated():
             if len(copies) % 64 == 63:
                 self._unblamed[address] = copies = dict(_alive(copies))
             copy = Copy(tensor, saved.version, lazy=not at_once and memory.is_plain(tensor))
             copies[view] = weakref.ref(copy)
-            self._bytes += memory.compact(tensor).nbytes
+            self._bytes += copy.nbytes
         elif at_once:
             copy.preserve()
         return copy
@@ -316,11 +321,6 @@ def _moved_leaf(saved: Saved) -> torch.Tensor | None:
     return saved.leaf.detach() if saved.leaf.data_ptr() != tensor.data_ptr() else None
 
 
-def _is_weight(tensor: torch.Tensor) -> bool:
-    base = internals.base_of(tensor)
-    return isinstance(base, torch.nn.Parameter) or (base.requires_grad and base.is_leaf)
-
-
 def _is_work_space(saved: Saved, node: Any) -> bool:
     """Whether a silent change is PyTorch's own, to something that it saves and then fills or updates."""
     name = type(node).__name__
@@ -331,11 +331,6 @@ def _is_work_space(saved: Saved, node: Any) -> bool:
     if "Rnn" in name:
         return saved.dtype == torch.uint8
     return "Rrelu" in name or "FusedMovingAvg" in name
-
-
-def _lies_at(copy: Copy, address: int) -> bool:
-    original = copy.original()
-    return original is not None and memory.address(original) == address
 
 
 def _alive(copies: dict[Any, weakref.ref[Copy]]) -> Iterator[tuple[Any, weakref.ref[Copy]]]:
