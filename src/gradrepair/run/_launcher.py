@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from gradrepair.model import GradrepairError, Options, Target
+from gradrepair.probe.scratch import remove
 from gradrepair.run import _cells, _command, _environment, _packages, _protection, _sending
 from gradrepair.run._causes import likely_causes
 from gradrepair.run._outcome import (
@@ -26,7 +27,7 @@ from gradrepair.run._outcome import (
     ran_out_of_memory,
     without_our_frames,
 )
-from gradrepair.run._servers import Servers, remove
+from gradrepair.run._servers import Servers
 from gradrepair.run._start import Start
 from gradrepair.run._traces import read_trace
 from gradrepair.run._watch import Listeners, Watch, read_count

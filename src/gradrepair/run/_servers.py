@@ -1,6 +1,5 @@
 """The launcher's end of the keeper and its warm servers; see `gradrepair.probe.launch.fork_server`."""
 
-import contextlib
 import json
 import os
 import socket
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from gradrepair.model import GradrepairError
+from gradrepair.probe.scratch import remove
 from gradrepair.run._outcome import Platform
 from gradrepair.run._packages import TORCH, Imports
 
@@ -141,15 +141,3 @@ def _stop(
         server.close()
     process.wait()
     remove(scratch)
-
-
-def remove(folder: Path) -> None:
-    """Delete a tree whatever permissions the program gave it, never following a link out of it."""
-    with contextlib.suppress(OSError):
-        folder.chmod(0o700)
-        for entry in list(os.scandir(folder)):
-            if entry.is_dir(follow_symlinks=False):
-                remove(Path(entry))
-            else:
-                os.unlink(entry)
-        folder.rmdir()

@@ -20,6 +20,7 @@ from importlib import import_module
 from typing import Any
 
 from .. import sandbox
+from ..scratch import remove
 from ..sending import trackers
 from ..warm import preload
 from . import processes, supervisor
@@ -43,7 +44,7 @@ def main() -> None:
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         processes.kill_descendants()
-        sandbox.remove(scratch)
+        remove(scratch)
         os._exit(0)
 
 

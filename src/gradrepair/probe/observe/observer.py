@@ -79,8 +79,7 @@ class Observer:
         wrap(sys, "excepthook", self._on_error)
         wrap(os, "_exit", self._on_exit)  # how multiprocessing's children end
         atexit.register(self._send, finished=True)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._on_fork)
+        os.register_at_fork(after_in_child=self._on_fork)
         context.lines.install()
 
     def _watch_functions(self) -> None:

@@ -8,6 +8,7 @@ import sys
 
 from .. import sending
 from ..run import Run
+from ..scratch import remove
 
 _HAS_WARDEN = "has-warden"
 
@@ -84,16 +85,3 @@ def redirect_python(run: Run) -> None:
         from . import _redirect
 
         _redirect.install(run, native_is_covered=os.path.exists(os.path.join(run.private, _HAS_WARDEN)))
-
-
-def remove(folder: str) -> None:
-    """Delete a tree whatever its permissions, never following a link out of it."""
-    with contextlib.suppress(OSError):
-        os.chmod(folder, 0o700)
-        for entry in list(os.scandir(folder)):
-            if entry.is_dir(follow_symlinks=False):
-                remove(entry.path)
-            else:
-                with contextlib.suppress(OSError):
-                    os.unlink(entry.path)
-        os.rmdir(folder)
