@@ -72,7 +72,7 @@ BREAKS = [
     ),
     (
         "tests/conditions/test_lost_write.py::test_each_caller_is_asked",
-        "analysis/aliases.py",
+        "analysis/aliases/_readers.py",
         "if not lost:",
         "if True:",
     ),

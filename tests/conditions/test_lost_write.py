@@ -241,3 +241,40 @@ def test_a_flag_that_is_set_from_outside_is_followed():
 def test_a_new_shape_is_seen_by_the_very_same_tensor_alone(other, holds):
     body = [MADE, f"g = {other}", "- h.unsqueeze_(0)", "+ h = h.unsqueeze(0)", "return h, g.shape"]
     assert (refusal(network(*body)) == "") == holds
+
+
+@pytest.mark.parametrize(
+    "layers", ["model.children()", "model._modules.values()", "dict(model.named_children()).values()"]
+)
+def test_a_layer_may_be_called_as_one_of_its_owner_s_children(layers):
+    use = ["def features(x):", f"    for layer in {layers}:", "        x = layer(x)", "        yield x"]
+    source = network("return self.act(self.fc(x))", init=FLAG, use=use)
+    assert "no longer works in place" in refusal(source, kind=FaultKind.INPLACE_MODULE)
+
+
+def test_a_cache_or_a_default_may_hold_it():
+    cached = "@functools.cache\ndef table():\n    return torch.ones(2)\nt = table()\n- t += 1\n+ t = t + 1"
+    assert "the cache of `table`" in refusal(cached)
+    assert "the default of `log`" in between(["log.append(h)"], [], signature="x, log=[]")
+
+
+def test_a_state_dict_may_hold_a_buffer():
+    body = ["- self.mean += x", "+ self.mean = self.mean + x"]
+    init = ["self.register_buffer('mean', torch.zeros(4))"]
+    assert refusal(network(*body, init=init)) == ""
+    assert "`mean`" in refusal(network(*body, init=init, use=["best = model.state_dict()"]))
+
+
+def test_a_custom_function_wants_what_it_saved():
+    source = """
+        class Square(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.x = x
+                return x * x
+        h = torch.ones(2)
+        y = Square.apply(h)
+        - h += 1
+        + h = h + 1
+    """
+    assert refusal(source) == ""

@@ -20,6 +20,7 @@ def scaled(*use, by="mask", new=None, **options):
         "model.half()",
         "model(X, torch.ones(4, dtype=torch.float64))",
         "model(X, torch.from_numpy(np.ones(4)))",
+        "scale = 2 * np.ones(4)\nmodel(X, torch.tensor(scale))",
         "model.to(getattr(torch, args.dtype))",
         "with torch.autocast('cpu'):\n    model(X, N)",
         "Trainer(precision='bf16-mixed')",

@@ -24,6 +24,7 @@ _WRAP_A_MODULE = frozenset(
 _RETURN_THE_MODULE = frozenset(
     {"apply", "bfloat16", "cpu", "cuda", "double", "eval", "float", "half", "requires_grad_", "to", "train"}
 )
+_GIVE_SUBMODULES = frozenset({"children", "modules", "named_children", "named_modules"})
 _ADD_A_MEMBER = frozenset({"add_module", "append", "insert", "register_module"})
 
 
@@ -306,7 +307,7 @@ class Callables:
         given = [value for call in calls for value in arguments(call, code).get(parameter.arg, ())]
         default = default_value(scope.node, parameter.arg)
         found = [_UNKNOWN if isinstance(value, ast.Starred) else self.meaning(value) for value in given]
-        return _union([*found, self.meaning(default) if default else _NOTHING]) if calls else _UNKNOWN
+        return _union([*found, self.meaning(default) if default else _NOTHING]) if calls else _FOREIGN
 
     def _attribute(self, node: ast.Attribute) -> Things:
         name, owner = node.attr, node.value
@@ -314,10 +315,12 @@ class Callables:
         if kind and callee(owner) == "super":
             inherited = (code for base in self._bases(kind) for code in self.methods(base, name))
             return frozenset(inherited) or self._inherited_series(kind, name) or _FOREIGN
-        if kind and self.is_self(owner):
+        if kind and self.is_self(owner) and name != "_modules":
             return self._own_field(kind, name)
         if self._is_imported(owner) and (modules := [t for t in self.meaning(owner) if isinstance(t, Library | Scope)]):
             return _union(self._member(module, name) for module in modules)
+        if name == "_modules":
+            return self._submodules(self.meaning(owner))
         if name == "forward":
             return self.meaning(owner) or _UNKNOWN
         if name == "apply" and (kinds := [t.node for t in self.meaning(owner) if isinstance(t, Class)]):
@@ -373,9 +376,24 @@ class Callables:
         if isinstance(call.func, ast.Attribute):
             if call.func.attr in _RETURN_THE_MODULE:
                 return self.meaning(call.func.value)
-            if call.func.attr in ("children", "items", "values"):
+            if call.func.attr in ("items", "values"):
                 return self.meaning(call.func.value)
+            if call.func.attr in _GIVE_SUBMODULES:
+                return self._submodules(self.meaning(call.func.value))
         return _union(self._made(call, thing) for thing in self.called_by(call))
+
+    def _submodules(self, modules: Things) -> Things:
+        """Each module as a series of any of the modules that it holds."""
+
+        def held(module: Thing) -> Things:
+            if not isinstance(module, Instance):
+                return members(frozenset({module}))
+            nodes = (node for kind in self._lineage(module.node) for node in ast.walk(kind))
+            names = {n.attr for n in nodes if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)}
+            return _union(self._own_field(module.node, name) for name in sorted(names)) - _FOREIGN
+
+        found = (m if isinstance(m, Series) else Series((Series((with_members(held(m)),)),)) for m in modules)
+        return frozenset(found) or _UNKNOWN
 
     def _made(self, call: ast.Call, maker: Thing) -> Things:
         match maker:
@@ -392,7 +410,9 @@ class Callables:
                 return frozenset({Series((*steps, *named))})
             case Library(word=word) if word in _WRAP_A_MODULE and call.args:
                 return self.meaning(call.args[0])
-            case Library(name=name, word=word) if name.startswith("torch.nn.") and word[:1].isupper():
+            case Library(name=name, word=word) if (
+                name.startswith("torch.nn.") and word[:1].isupper() and word not in ("Buffer", "Parameter")
+            ):
                 return frozenset({Layer(word, call)})
             case Library(name="builtins.getattr"):
                 return _UNKNOWN

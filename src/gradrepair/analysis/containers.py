@@ -1,13 +1,16 @@
-"""Tells lists, tuples and dictionaries from tensors. They are written alike, but a container keeps what it is given."""
+"""Tells lists, dictionaries and settings from tensors. A container keeps what it is given, and a tensor copies it."""
 
 import ast
 from collections.abc import Callable, Iterable
 
-from gradrepair.analysis.access import callee, dotted
+from gradrepair.analysis.access import callee, dotted, reads, root
+from gradrepair.analysis.callables import Callables, Instance, Layer
 from gradrepair.analysis.project import Project
 from gradrepair.analysis.torch_names import MAKE_A_NEW_TENSOR, WHOLE_VIEWS
 
 _LITERALS = (ast.List, ast.Tuple, ast.Set, ast.Dict, ast.ListComp, ast.SetComp, ast.DictComp)
+_GIVE_SETTINGS = frozenset({"bool", "float", "getattr", "hasattr", "int", "len", "math", "max", "min"})
+_TENSOR_WORDS = frozenset({"bias", "data", "grad", "weight"})
 _CONSTRUCTORS = frozenset({"OrderedDict", "defaultdict", "deque", "dict", "list", "set", "tuple"})
 
 
@@ -28,6 +31,29 @@ def indexes_a_tensor(project: Project, node: ast.Subscript) -> bool:
     values = values_given(project, node.value)
     is_tensor = bool(values) and all(map(_makes_a_tensor, values))
     return is_tensor or isinstance(node.slice, ast.Slice | ast.Tuple | ast.Compare)
+
+
+def is_a_setting(callables: Callables, node: ast.expr) -> bool:
+    """It reads only attributes of `self` that a constructor sets to a number, a configuration or a module."""
+    paths = [path.split(".") for path in reads(node)]
+    self_name = callables.project.scope(node).self_name
+    of_self = all(len(path) > 1 and path[0] == self_name and _TENSOR_WORDS.isdisjoint(path) for path in paths)
+    is_computed = any(isinstance(each, ast.Call | ast.Subscript) for each in ast.walk(node))
+    return of_self and not is_computed and all(_holds_a_setting(callables, path[1]) for path in paths)
+
+
+def _holds_a_setting(callables: Callables, attribute: str) -> bool:
+    project = callables.project
+    for node in project.mentions(attribute):
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            value = getattr(project.statement(node), "value", node)
+            things = callables.meaning(value)
+            is_module = bool(things) and all(isinstance(thing, Layer | Instance) for thing in things)
+            calls = (root(dotted(each.func) or "") for each in ast.walk(value) if isinstance(each, ast.Call))
+            is_plain = not isinstance(value, _LITERALS) and _GIVE_SETTINGS.issuperset(calls)
+            if project.scope(node).name != "__init__" or not (is_plain or is_module):
+                return False
+    return not project.files_with(rf"register_\w+\(\s*.{attribute}.")
 
 
 def values_given(project: Project, node: ast.expr) -> list[ast.expr]:

@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterator
 
 from gradrepair.analysis.access import callee, dotted, root
+from gradrepair.analysis.containers import values_given
 from gradrepair.analysis.project import Project
 from gradrepair.analysis.writes import is_off
 
 _OTHER = r"bfloat16|float16|float64|float8\w*|half|c?double|cfloat|complex(?:64|128)|(?:Half|Double|BFloat16)Tensor"
 _OPTION = r"fp16|bf16|(?:16|64|bf16)-(?:mixed|true)"
 _IS_OTHER, _IS_OPTION = re.compile(_OTHER).fullmatch, re.compile(f"{_OTHER}|{_OPTION}").fullmatch
-_MAY_MENTION = rf"{_OTHER}|{_OPTION}|autocast|precision|getattr\(torch\b|from_numpy|tensor\(n"
+_MAY_MENTION = rf"{_OTHER}|{_OPTION}|autocast|precision|getattr\(torch\b|numpy|\bnp\."
 _FROM_NUMPY = frozenset({"as_tensor", "from_numpy", "tensor"})
 
 
@@ -33,9 +34,16 @@ def _asks_for_other(project: Project, node: ast.AST) -> bool:
             return not any(keyword.arg == "enabled" and is_off(keyword.value) for keyword in keywords)
         case ast.Call(func=ast.Name(id="getattr"), args=[ast.Name(id="torch"), name, *_]):
             return not isinstance(name, ast.Constant)
-        case ast.Call(args=[ast.Call() as array], keywords=[]) if callee(node) in _FROM_NUMPY:
-            is_float64 = root(dotted(array.func) or "") in ("np", "numpy") and "dtype" not in ast.unparse(array)
-            return is_float64 and not isinstance(project.parent(node), ast.Attribute)
+        case ast.Call(args=[array], keywords=[]) if callee(node) in _FROM_NUMPY:
+            is_converted = getattr(project.parent(node), "attr", "") in (
+                "bool",
+                "float",
+                "long",
+                "to",
+                "type",
+                "type_as",
+            )
+            return not is_converted and any(map(_makes_float64, [array, *values_given(project, array)]))
         case ast.Attribute(value=owner, attr=name) if _IS_OTHER(name):
             is_cast = isinstance(parent := project.parent(node), ast.Call) and parent.func is node
             return is_cast or root(dotted(owner) or "") in ("torch", "np", "numpy")
@@ -46,6 +54,12 @@ def _asks_for_other(project: Project, node: ast.AST) -> bool:
         case ast.Constant(value=str(text)):
             return bool(_IS_OPTION(text)) and text not in ("half", "double")
     return False
+
+
+def _makes_float64(node: ast.expr) -> bool:
+    """NumPy does, unless it is told otherwise."""
+    of_numpy = any(isinstance(each, ast.Name) and each.id in ("np", "numpy") for each in ast.walk(node))
+    return of_numpy and not re.search(r"dtype|astype|float32|randint|arange", ast.unparse(node))
 
 
 def _is_only_compared(project: Project, node: ast.AST) -> bool:

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gradrepair.analysis.access import Function, callee, dotted, same
-from gradrepair.analysis.alias_walk import Copy
-from gradrepair.analysis.aliases import Aliases, Reader
+from gradrepair.analysis.aliases import Aliases, Copy, Reader
 from gradrepair.analysis.callables import Code, arguments, default_value
 from gradrepair.analysis.changes import copied, nodes_of, without_copies
 from gradrepair.analysis.containers import values_given

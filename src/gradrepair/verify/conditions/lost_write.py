@@ -4,8 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from gradrepair.analysis.access import callee, dotted
-from gradrepair.analysis.alias_walk import Question
-from gradrepair.analysis.aliases import Reader
+from gradrepair.analysis.aliases import Question, Reader
 from gradrepair.analysis.callables import Layer
 from gradrepair.analysis.changes import Hunk, nodes_of
 from gradrepair.analysis.torch_names import FLAG_POSITIONS, IN_PLACE_RESHAPES

@@ -1,8 +1,4 @@
-"""Who else may see a write: through a view, a second name, a container, an attribute, a hook or a caller.
-
-The answers hold for every path in the project's source. An operation that is not known may return a view, and where
-the analysis cannot tell, it names a reader all the same.
-"""
+"""Answers a question by walking the function that it concerns, and then as many of its callers as it takes."""
 
 import ast
 from collections import defaultdict
@@ -10,8 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from gradrepair.analysis.access import callee, parameters
-from gradrepair.analysis.alias_walk import COPY, ORIGINAL, Copy, Effect, Noticed, Question, Walk, callbacks
+from gradrepair.analysis.access import assigned, callee, dotted, parameters
+from gradrepair.analysis.aliases._calls import callbacks
+from gradrepair.analysis.aliases._questions import COPY, ORIGINAL, Copy, Effect, Noticed, Question
+from gradrepair.analysis.aliases._sharing import NEW, Holder, Kind
+from gradrepair.analysis.aliases._walk import Walk
 from gradrepair.analysis.callables import (
     Callables,
     Class,
@@ -27,7 +26,6 @@ from gradrepair.analysis.callables import (
 )
 from gradrepair.analysis.changes import out_of_place_form
 from gradrepair.analysis.project import File, Project, Scope
-from gradrepair.analysis.sharing import NEW, Holder, Kind
 
 _HOOKS = ("register_forward_hook", "register_module_forward_hook", "register_forward_pre_hook")
 _DEEPEST_CALLS = 16
@@ -176,6 +174,9 @@ class Aliases:
 
     def is_sole_holder(self, holder: Holder) -> bool:
         """Nowhere does the project give the value of this attribute or variable a second holder."""
+        is_buffer = holder.kind is Kind.ATTRIBUTE and self.project.files_with(rf"register_buffer\(\s*.{holder.name}.")
+        if is_buffer and self.project.files_with(r"buffers\(\)|= *[\w.]+\.state_dict\(\)"):
+            return False
         scopes = dict.fromkeys(map(self.project.scope, self.project.mentions(holder.name)))
         return not any(holder in self.effect(scope).shared for scope in scopes)
 
@@ -193,7 +194,11 @@ class Aliases:
         keeps_output &= "pre_hook" not in callee(call)
         owner = call.func.value if isinstance(call.func, ast.Attribute) else call.func
         modules = self.callables.meaning(owner)
-        is_known = modules and all(isinstance(thing, Instance | Layer | Series) for thing in modules)
+        is_known = (
+            not _is_loop_variable(self.project, owner)
+            and modules
+            and all(isinstance(thing, Instance | Layer | Series) for thing in modules)
+        )
         tests = (outer.test for outer in self.project.ancestors(call) if isinstance(outer, ast.If))
         admitted = (t.args[1] for t in tests if isinstance(t, ast.Call) and callee(t) == "isinstance" and t.args[1:])
         kinds = {ast.unparse(e).rpartition(".")[2] for each in admitted for e in getattr(each, "elts", [each])}
@@ -223,6 +228,12 @@ def _assumed_effect(scope: Scope, *keepers: Holder) -> Effect:
     """For a function that cannot be walked now, as it calls itself: it may write its arguments and return them."""
     given = frozenset(Holder(Kind.ARGUMENT, name) for name in (parameters(scope.node) if scope.node else ()))
     return Effect({Holder(Kind.RESULT, "0"): given.union(keepers), **dict.fromkeys(keepers, given)}, writes=given)
+
+
+def _is_loop_variable(project: Project, node: ast.expr) -> bool:
+    """As in `for module in model.modules()`, which goes to any depth."""
+    loops = (outer for outer in project.ancestors(node) if isinstance(outer, ast.For))
+    return any(dotted(node) in assigned(loop.target) for loop in loops)
 
 
 def _is_on(hook: _Hook, module: Thing) -> bool:
