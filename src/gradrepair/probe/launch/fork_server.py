@@ -26,7 +26,7 @@ from ..warm import preload
 from . import processes, supervisor
 
 _USED_BY_RUNS = (
-    *(".notebook", "..sending._kernel", "..sandbox._warden", "..sandbox._native"),
+    *(".notebook", "..sending.native", "..sandbox._warden", "..sandbox._native"),
     *("..sandbox._landlock", "..sandbox._moves", "..sandbox._overlay", "..sandbox._redirect"),
 )
 

@@ -62,11 +62,11 @@ def enter(run: Run, extra_files: dict[str, bytes]) -> None:
 def _start_warden(run: Run) -> bool:
     if sys.platform != "linux":
         return False
-    from ..sending import _kernel
+    from ..sending import native as sending_rules
     from . import _native, _warden
 
     for_files = _native.rules(run) if run.sandbox == "landlock" else []
-    rules = [*for_files, *(() if run.allow_sending else _kernel.rules(run))]
+    rules = [*for_files, *(() if run.allow_sending else sending_rules.rules(run))]
     started = bool(rules) and _warden.start(rules)
     if started and for_files:
         os.mkdir(os.path.join(run.private, _HAS_WARDEN))

@@ -3,8 +3,8 @@
 A gate closes at the first backward, or at a fault if that comes sooner. From then on the run may download, and talk to
 its own processes, and nothing else. Two guards share that gate:
 
-    _python.py   sees what Python's sockets send, before TLS hides it, so it can tell a download from an upload
-    _kernel.py   sees every other connection, of C libraries and other programs, and refuses what it cannot tell
+    _sockets.py  sees what Python's sockets send, before TLS hides it, so it can tell a download from an upload
+    native.py    sees every other connection, of C libraries and other programs, and refuses what it cannot tell
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from . import _places, trackers
 from ._gate import Gate
 
 if TYPE_CHECKING:
-    from ._python import Guard
+    from ._sockets import Guard
 
 _gate: Gate | None = None  # of this process's run, unless the user allows it to send
 
@@ -40,7 +40,7 @@ def install(run: Run) -> None:
 
     @functools.cache
     def guard() -> Guard:
-        from ._python import Guard  # not sooner, since most processes never import `socket`
+        from ._sockets import Guard  # not sooner, since most processes never import `socket`
 
         return Guard(run, gate)
 

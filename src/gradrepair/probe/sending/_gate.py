@@ -84,7 +84,7 @@ class Gate:
                     peer, refusal = marshal.load(file)
                     unread[int(name.removeprefix("unread-"))] = Peer(*peer), Refusal(*refusal)
         if unread:
-            from ._kernel import cut
+            from .native import cut
 
             for refusal in cut(self._run, unread):
                 self.refuse(refusal)

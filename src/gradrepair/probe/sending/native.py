@@ -14,7 +14,7 @@ from .. import seccomp
 from ..run import Run
 from . import _downloads, _peers, _places
 from ._gate import Gate, Peer, Refusal
-from ._python import JUDGED
+from ._sockets import JUDGED
 
 _BATCH_ENTRY = 64  # bytes in a `struct mmsghdr`
 _LARGEST_BATCH = 1024
