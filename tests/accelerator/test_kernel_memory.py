@@ -45,6 +45,7 @@ def test_the_child_finds_the_kernels_unused_memory_free(monkeypatch, device):
     assert reserved[0] - reserved[1] >= 2**28
 
 
+@pytest.mark.slow
 def test_a_child_that_runs_out_of_memory_advises_a_restart(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GRADREPAIR_COLD", "1")

@@ -85,6 +85,7 @@ def peaks(lines):
     return {model: (device, host) for model, device, host in rows}
 
 
+@pytest.mark.slow
 def test_the_peak_stays_near_the_programs_own(any_machine):
     program = METER + BLOCKS + MODELS
     own = peaks(any_machine.printed_unobserved(program))

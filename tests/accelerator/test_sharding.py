@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from gradrepair.source import display_diff
 
 FAULT = """
@@ -46,6 +48,7 @@ EMPTIED = """
 """
 
 
+@pytest.mark.slow
 def test_a_shard_for_each_block_is_repaired(machine):
     ranks = 1 if machine.device == "cuda" else 2
     torchrun = (sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")

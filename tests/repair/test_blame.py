@@ -29,6 +29,7 @@ FAULTY = HEALTHY.replace("y = y * 2", "y *= 2")
     [HEALTHY.replace("for step", "assert not watched\nfor step"), FAULTY + "    assert not watched\n"],
     ids=["before a fault", "after a fault"],
 )
+@pytest.mark.slow
 def test_an_error_that_only_the_probe_causes_is_ours(project, program):
     with pytest.raises(GradrepairError, match=r"^gradrepair itself failed.*AssertionError"):
         project.repair(program)
@@ -81,6 +82,7 @@ def test_graph_from_before_a_write_into_a_view_of_a_leaf_invents_no_error(projec
     assert (result.proven, result.finished, result.notes) == (True, True, ())
 
 
+@pytest.mark.slow
 def test_a_release_that_behaves_otherwise_is_not_supported_yet(tmp_path):
     # This PyTorch numbers all its nodes alike, and raises nothing for it.
     (tmp_path / "changes").mkdir()

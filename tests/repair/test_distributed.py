@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from gradrepair.source import display_diff
 
 PROGRAM = """\
@@ -52,6 +54,7 @@ def test_every_rank_is_compared(project):
     assert verdict.reason.endswith("on rank 1")
 
 
+@pytest.mark.slow
 def test_sharded_parameters_are_compared(project):
     sharding = (
         "from torch.distributed.fsdp import fully_shard\n"

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from gradrepair.report.result_json import result_json
 from gradrepair.report.terminal import apply_report
 from gradrepair.source import display_diff
@@ -41,6 +43,7 @@ for step in range(3):
 """
 
 
+@pytest.mark.slow
 def test_the_run_goes_on_until_a_later_fault_is_reached(project):
     result = project.repair(WRITES.format(steps=10**6, first="h += 1", late="step >= 150"))
     assert result.proven and not result.unreached and not result.verdict.untaken

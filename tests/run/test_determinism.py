@@ -6,6 +6,7 @@ DRAWS = """
 """
 
 
+@pytest.mark.slow
 def test_runs_repeat_whether_warm_or_cold(programs, monkeypatch):
     source = DRAWS + "    print(hash('text'))"
     warm = programs.output(source)

@@ -24,6 +24,7 @@ SQUASH = "def squash(x):\n    return x.sigmoid()\n"
 STARVING = "def squash(x):\n    return x.detach().sigmoid() + 0 * x\n"
 
 
+@pytest.mark.slow
 def test_a_checkout_of_a_package_that_the_server_preloads_gets_its_edits(programs):
     train = TRAIN.format(package="peft")
     programs.write({"train.py": train, "src/peft/__init__.py": SQUASH})

@@ -133,6 +133,7 @@ def test_data_loader_workers(programs, method):
     assert first.output == second.output
 
 
+@pytest.mark.slow
 def test_settings_made_before_the_import_take_effect(programs):
     source = """
         import os, sys

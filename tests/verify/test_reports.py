@@ -18,8 +18,8 @@ def verdict_on(repair, project):
 def repairs(group):
     for path in sorted(REPORTS.glob(f"*/{group}/*")):
         program = path.parents[1].name
-        fails_late = program == "music_history_pool"
-        yield pytest.param(path, id=f"{program}-{path.name}", marks=[pytest.mark.slow] if fails_late else [])
+        is_long = program in ("deblur_critic_loop", "music_history_pool")
+        yield pytest.param(path, id=f"{program}-{path.name}", marks=[pytest.mark.slow] if is_long else [])
 
 
 @pytest.mark.parametrize("repair", list(repairs("wrong")))
