@@ -1,3 +1,5 @@
+import pytest
+
 DRAWS = """
     import random, numpy, torch
     numpy.random.seed()
