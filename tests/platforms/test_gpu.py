@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gradrepair.model import Device
+from gradrepair.model import Device, GradrepairError
 from platforms.recorded import FIRST_PROGRAMS, GPU_PROGRAMS, assert_gets_its_recorded_patch, name_of
 from records import EXAMPLES, sources
 
@@ -23,7 +23,11 @@ ON_CUDA = """
 @pytest.fixture
 def repair(project, device):
     def on_device(files, command):
-        result = project.repair(files, command, device=Device(device), timeout=PATIENCE)
+        try:
+            result = project.repair(files, command, device=Device(device), timeout=PATIENCE)
+        except GradrepairError as error:
+            error.add_note(error.output)  # what the program printed belongs in the report
+            raise
         assert result.device.startswith(device)
         return result
 

@@ -21,6 +21,7 @@ class Report:
         self._outcomes: dict[str, str] = {}
         self._durations: Counter[str] = Counter()
         self._details: dict[str, str] = {}
+        self._printed: dict[str, str] = {}  # by tests that passed: figures of their own
         self._measurements: dict[str, Measurement | None] = dict.fromkeys(workloads)
 
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
@@ -41,6 +42,8 @@ class Report:
             self._outcomes[report.nodeid] = report.outcome
         if report.failed:
             self._details[report.nodeid] = report.longreprtext
+        elif report.when == "call" and report.capstdout:
+            self._printed[report.nodeid] = report.capstdout[-KEPT_OUTPUT:]
         self.save()
 
     def add_measurement(self, workload: str, measurement: Measurement) -> None:
@@ -65,7 +68,10 @@ class Report:
         return "\n".join([headline, *(f"- {problem}" for problem in self.problems)])
 
     def save(self) -> None:
-        tests = [(name, outcome, f"{self._durations[name]:.1f}") for name, outcome in self._outcomes.items()]
+        tests = [
+            (name, outcome, f"{self._durations[name]:.1f}", self._printed.get(name, ""))
+            for name, outcome in self._outcomes.items()
+        ]
         blocks = [
             "# gradrepair on a GPU",
             self.summary(),
@@ -73,9 +79,9 @@ class Report:
             "## Time and memory",
             "Memory is the peak growth over the whole machine, CUDA's context and PyTorch's cache included.",
             _table(("Program", "Run", "Seconds", "Device MiB", "Host MiB"), self._cost_rows()),
-            *(f"## Failed: {name}\n\n````\n{text[-KEPT_OUTPUT:]}\n````" for name, text in self._details.items()),
+            *(f"## Failed: {name}\n\n````\n{_shortened(text)}\n````" for name, text in self._details.items()),
             "## Tests",
-            _table(("Test", "Result", "Seconds"), tests),
+            _table(("Test", "Result", "Seconds", "Printed"), tests),
         ]
         self.path.parent.mkdir(parents=True, exist_ok=True)
         draft = self.path.with_name(f".{self.path.name}.new")
@@ -89,6 +95,11 @@ class Report:
                 continue
             for label, cost in measurement.costs.items():
                 yield workload, label, f"{cost.seconds:.1f}", cost.device_bytes >> 20, cost.host_bytes >> 20
+
+
+def _shortened(text: str) -> str:
+    half = KEPT_OUTPUT // 2
+    return text if len(text) <= KEPT_OUTPUT else f"{text[:half]}\n...\n{text[-half:]}"
 
 
 def _table(heading, rows) -> str:
