@@ -22,9 +22,10 @@ METER = """
         gc.collect()
         take_peak()
         before = take_peak()
-        with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        on_host = DEVICE == "cpu" or name == "not checkpointed"  # the profiler is slow
+        with torch.autograd.profiler.profile(on_host, profile_memory=True, use_kineto=True) as profile:
             train()
-        events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+        events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"] if on_host else []
         sizes = [event.nbytes() for event in events if event.device_type() == torch.autograd.DeviceType.CPU]
         host = max(itertools.accumulate(sizes), default=0)
         print("peak", json.dumps([name, host if DEVICE == "cpu" else take_peak() - before, host]))
@@ -50,21 +51,23 @@ BLOCKS = """
         with torch.autograd.graph.save_on_cpu():
             return block(x)
 
-    def train(call=checkpointed, wide=64, depth=4, in_place=False, rows=3072):
+    def train(call=checkpointed, wide=64, depth=4, in_place=False, rows=3072, steps=2):
+        losses = []
         blocks = nn.ModuleList(Block(wide, in_place) for _ in range(depth)).to(DEVICE)
         opt = torch.optim.SGD(blocks.parameters(), lr=0.1, foreach=False)
-        for step in range(2):
-            x = torch.randn(rows, 16).to(DEVICE).requires_grad_()
+        for step in range(steps):
+            x = torch.randn(rows, 16).to(DEVICE) + blocks[0].down.bias
             for block in blocks:
                 x = call(block, x)
             loss = x.square().mean()
+            losses.append(loss)
             opt.zero_grad()
             loss.backward()
             opt.step()
 """
 MODELS = """
-    train(depth=1)  # libraries take their work space
-    measure("checkpointed", train)
+    train(depth=2)  # libraries take their work space
+    measure("checkpointed", lambda: train(steps=6))
     measure("with a write in each block", lambda: train(in_place=True, depth=8))
     measure("mostly block inputs", lambda: train(wide=4, depth=12))
     measure("reentrant", lambda: train(lambda block, x: checkpoint(block, x, use_reentrant=True)))
@@ -245,3 +248,21 @@ def test_every_way_of_checkpointing_gives_the_plain_gradients_and_no_fault(machi
     result = machine.explain(program)
 
     assert (result.repairs, result.finished) == ((), True)
+
+
+def test_a_large_graph_that_is_needed_again_much_later_is_kept_in_another_run(any_machine):
+    program = """
+    net = nn.Linear(16, 16).to(DEVICE)
+    opt = torch.optim.SGD(net.parameters(), lr=0.1)
+    outputs = []
+    for step in range(5):
+        outputs.append(net(torch.randn(2048, 16).to(DEVICE)).tanh())
+        loss = outputs[-1].square().mean() + (outputs[0].mean() if step == 3 else 0)
+        opt.zero_grad()
+        loss.backward()
+        opt.step()
+    """
+
+    (repair,) = any_machine.explain(program).repairs
+
+    assert (repair.fault.iteration, repair.fault.backward.line) == (4, any_machine.line_of(program, "loss.backward"))

@@ -57,6 +57,7 @@ class Plan(Setup):
 
     # What costs too much to do unasked. A run that lacks one of these says so in its `Needs`.
     trace_all_lines: bool = False  # and keep every graph, however long the run
+    keep_old_graphs: bool = False  # also the large tensors of those that a whole iteration has not used
     relax_views: bool = False  # make views that refuse writes into ordinary ones
     saves_to_poll: Sequence[str] = ()  # check these after every line, as their writer is unknown
     trained: Sequence[str] = ()  # refused writes whose leaf training goes on to update
@@ -74,6 +75,7 @@ class Needs:
 
     trace_all_lines: bool = False
     trace_during_loading: bool = False
+    keep_old_graphs: bool = False
     relax_views: bool = False
     trained: str | None = None  # a refused write, for `Plan.trained`
     kept_graphs: bool = False  # under `free_graphs`, PyTorch refused a second backward

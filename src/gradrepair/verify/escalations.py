@@ -12,6 +12,7 @@ class Escalations:
 
     trace_all_lines: bool = False
     trace_during_loading: bool = False
+    keep_old_graphs: bool = False
     relax_views: bool = False
     saves_to_poll: frozenset[str] = frozenset()
     trained: frozenset[str] = frozenset()
@@ -26,6 +27,7 @@ class Escalations:
         return Escalations(
             self.trace_all_lines or needs.trace_all_lines,
             self.trace_during_loading or needs.trace_during_loading,
+            self.keep_old_graphs or needs.keep_old_graphs,
             self.relax_views or needs.relax_views,
             self.saves_to_poll | {facts.unblamed_save for facts in trace.faults if facts.unblamed_save is not None},
             self.trained | ({needs.trained} if needs.trained is not None else set()),
@@ -38,6 +40,7 @@ class Escalations:
             plan,
             trace_all_lines=plan.trace_all_lines or self.trace_all_lines or bool(self.saves_to_poll),
             trace_during_loading=plan.trace_during_loading or self.trace_during_loading,
+            keep_old_graphs=self.keep_old_graphs,
             relax_views=self.relax_views,
             saves_to_poll=sorted(self.saves_to_poll),
             trained=sorted(self.trained),

@@ -94,12 +94,14 @@ class Backwards:
         self.on_graph(graph)
         self._forget_zeroed(graph.mask)
         context.saves.changes.clear()
+        context.saves.iteration = context.history.iteration
         with context.saves.offloading(keeps and not event.retains):
             with self.muted.watching(graph, trail), self._reading(roots, graph, may_be_old), self._under_way(event):
                 result = original(**given)
             self._give_gradient(event, graph.mask)
             faults = sum(finding.facts.count for finding in self._findings.all())
             self._examine(event, roots, graph, may_be_old)
+        context.saves.forget_unused()
         if keeps and not event.retains:
             graph.mark_freed(event)
         elif event.retains and not event.creates_graph:

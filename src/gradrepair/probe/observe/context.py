@@ -22,6 +22,7 @@ class Context:
         self.optimizers: dict[int, list[Leaf]] = {}  # the leaves that each was the first to hold
         self.history = History()
         self.saves = Saves(plan, self.trails)
+        self.saves.on_forgotten = lambda: ask_for(Needs(keep_old_graphs=True))
         self.lines = Lines(plan, self.trails, ask_for)
         self.ask_for = ask_for  # ends the run, asking for another with what it needs
         self.busy = False  # PyTorch or the observer is at work, so writes are not the user's

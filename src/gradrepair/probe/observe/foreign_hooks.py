@@ -49,6 +49,7 @@ class _Block:
     def rewind(self, undo: ExitStack) -> None:
         """Give the parameters that were updated since the forward their old values, for the block's second run."""
         for reference, saved in self._weights.values():
+            self._saves.note_use(saved)
             weight, copy = reference(), saved.copy
             if weight is None or copy is None or not (copy.write and copy.write.update and copy.has_new_bytes()):
                 continue
@@ -92,6 +93,7 @@ class ForeignHooks:
             return packed
 
         def unpack_both(packed: _Packed) -> Any:
+            self._saves.note_use(packed.saved)
             with mode.as_in_forward(), ExitStack() as undo:
                 undo.callback(setattr, self._thread, "unpacking", getattr(self._thread, "unpacking", None))
                 self._thread.unpacking = None if block is None else (block, undo)

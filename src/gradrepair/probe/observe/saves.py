@@ -115,6 +115,16 @@ class Saved:
             self.copy.let_go()
             self._shape, self._tensor, self.leaf = self._tensor.shape, memory.hollow(self._tensor), None
 
+    def forget(self) -> None:
+        """Give up the values for good."""
+        self.let_go()
+        if self._shape is not None:
+            self.copy = None
+
+    @property
+    def is_forgotten(self) -> bool:
+        return self.copy is None and self._shape is not None
+
 
 @dataclass
 class Change:
@@ -146,10 +156,13 @@ class Saves:
         self._number = self._slot = -1
         self._bytes = 0
         self._offloading = False
+        self._last_used: weakref.WeakKeyDictionary[Saved, int] = weakref.WeakKeyDictionary()  # of those only we keep
         self._offload_later: list[Saved] = []
         self._offloaded: weakref.WeakSet[Copy] = weakref.WeakSet()
         self.count = 0
+        self.iteration = 0  # of the backward that is under way
         self.changes: list[Change] = []
+        self.on_forgotten: Callable[[], None] = lambda: None  # ends the run
         self.on_first: Callable[[], None] = lambda: None
         self.on_save: Callable[[Saved], None] | None = None
 
@@ -193,6 +206,7 @@ class Saves:
         return saved
 
     def unpack(self, saved: Saved) -> torch.Tensor:
+        self.note_use(saved)
         tensor, moved = saved.tensor(), _moved_leaf(saved)
         change = self.change(saved, moved)
         if self._offloading and saved.is_on_device and not saved.is_weight:
@@ -205,6 +219,21 @@ class Saves:
             tensor = self.bridge(change, saved.as_saved(), tensor)
         assert tensor is not None
         return tensor
+
+    def note_use(self, saved: Saved) -> None:
+        """Call when a backward needs this save."""
+        if saved.is_forgotten:
+            self.on_forgotten()
+        large = saved.copy is not None and saved.copy.nbytes > _COPIED_AT_ONCE
+        if large and (self._offloading or saved in self._last_used):
+            self._last_used[saved] = self.iteration
+
+    def forget_unused(self) -> None:
+        """Drop the large saves that only we keep and this iteration has not used, as `losses.append(loss)` leaves."""
+        for saved, iteration in list(self._last_used.items()) if not self._plan.keep_old_graphs else ():
+            if iteration < self.iteration:
+                del self._last_used[saved]
+                saved.forget()
 
     def change(self, saved: Saved, moved: torch.Tensor | None = None) -> Change | None:
         """How a save has changed, if it has. `moved` is its leaf, where that has been given other memory."""
