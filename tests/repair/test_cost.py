@@ -39,7 +39,8 @@ def plans(monkeypatch):
     started, run = [], Launcher._attempt
 
     def counted(launcher, request, *rest):
-        started.append(request["plan"])
+        if request["plan"]:  # the self-check has none, and runs once for each server
+            started.append(request["plan"])
         return run(launcher, request, *rest)
 
     monkeypatch.setattr(Launcher, "_attempt", counted)

@@ -60,12 +60,12 @@ def test_code_that_reads_a_file_itself_finds_the_edits(programs, sandbox):
     assert programs.output(files, sources={"settings.py": "rate = 2"}) == "2\n"
 
 
-def test_a_shell_reads_its_edited_script_only_in_an_overlay(programs, sandbox):
+def test_a_shell_reads_its_edited_script_or_that_is_reported(programs, sandbox):
     files = {"go.sh": "python train.py", "train.py": ""}
 
     outcome = programs.run(files, ("go.sh",), sources={"go.sh": "python train.py && echo edited"})
 
-    assert ("edited" in outcome.output, bool(outcome.unedited)) == (sandbox == "overlay", sandbox != "overlay")
+    assert ("edited" in outcome.output, bool(outcome.unedited)) == (sandbox != "python", sandbox == "python")
 
 
 @pytest.mark.parametrize("name", ["train.py", "other.py"])

@@ -99,7 +99,9 @@ class Launcher:
         """A script of ours, in the program's folder and environment."""
         variables = (f"{name}={value}" for name, value in self._command.variables.items())
         target = Target((*variables, str(script), *arguments), self._command.directory, script.parent, python)
-        return self.retarget(target, self._options)
+        other = self.retarget(target, self._options)
+        other._start = Start()  # working it out would parse, which Python 3.11 cannot do in two threads at once
+        return other
 
     def go_cold(self) -> None:
         """From now on, start a new interpreter for every process."""

@@ -48,8 +48,13 @@ def stage(run: Run) -> None:
             file.write(content)
         if os.path.exists(path):
             os.chmod(file.name, os.stat(path).st_mode | 0o600)
+
+
+def report_shell_scripts(run: Run) -> None:
+    """For a sandbox that redirects Python alone: a shell would read its script from the disk."""
+    for path, content in run.sources.items():
         if not path.endswith((".py", ".ipynb")) and (content.startswith(b"#!") or path.endswith(".sh")):
-            run.report("unedited", path)  # the kernel and the shell read the disk
+            run.report("unedited", path)
 
 
 def imported(run: Run) -> list[str]:

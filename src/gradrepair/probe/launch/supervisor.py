@@ -36,6 +36,8 @@ def supervise(channel: socket.socket, folder: str, output: int) -> None:
     try:
         edited_sources.stage(run)
         sandbox.enter(run, keep_probe_loaded.files(run))
+        if not sandbox.covers_other_programs(run):
+            edited_sources.report_shell_scripts(run)
         keep_probe_loaded.add_shims(run)
         processes.adopt_orphans()
     except sandbox.Unprotected:

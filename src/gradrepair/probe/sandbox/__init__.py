@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 
@@ -75,6 +74,11 @@ def _start_warden(run: Run) -> bool:
     return started
 
 
+def covers_other_programs(run: Run) -> bool:
+    """Whether C libraries and programs other than Python see the run's view of the files too."""
+    return run.sandbox == "overlay" or os.path.exists(os.path.join(run.private, _HAS_WARDEN))
+
+
 def redirect_python(run: Run) -> None:
     """Called by each Python process of a run, for the part of the sandbox that the kernel does not supply."""
     if run.sandbox == "overlay":
@@ -84,4 +88,4 @@ def redirect_python(run: Run) -> None:
     else:
         from . import _redirect
 
-        _redirect.install(run, native_is_covered=os.path.exists(os.path.join(run.private, _HAS_WARDEN)))
+        _redirect.install(run, native_is_covered=covers_other_programs(run))
