@@ -1,4 +1,4 @@
-"""Order faults built by hand, so that a transform can be tested without a run.
+"""Order faults built by hand, so that a transform or a condition can be tested without a run.
 
 A comment on a line of the script says what that line does, for networks that are single letters:
 
@@ -10,8 +10,9 @@ A comment on a line of the script says what that line does, for networks that ar
 
 import textwrap
 
-from gradrepair.model import Event, EventKind, Evidence, Fault, FaultKind, Reading, Site, Spelling
+from gradrepair.model import Edit, Event, EventKind, Evidence, Fault, FaultKind, Reading, Site, Spelling
 from gradrepair.source import Workspace
+from gradrepair.verify.conditions import Patch
 
 
 def leaves(letters):
@@ -22,8 +23,34 @@ def spelling(expression, letters, kind="module", frozen=False):
     return Spelling(expression, kind, leaves(letters), frozen)
 
 
-def proposals(transform, folder, source, kind=FaultKind.STEP_BEFORE_BACKWARD, names=None, **evidence):
+GAN_NAMES = (
+    spelling("G", "G"),
+    spelling("D", "D"),
+    spelling("g_opt", "G", "optimizer"),
+    spelling("d_opt", "D", "optimizer"),
+)
+
+
+def proposals(transform, folder, source, *arguments, **keywords):
     """The script after each candidate, without its comments."""
+    candidates = transform.propose(*fault_in(folder, source, *arguments, **keywords))
+    return [candidate.edits[0].text for candidate in candidates]
+
+
+def refused(condition, folder, source, *changes, reading=Reading.AS_WRITTEN, **keywords):
+    """What a condition has against the patch that makes these (old, new) replacements in the script."""
+    fault, before = fault_in(folder, source, **{"names": GAN_NAMES, **keywords})
+    (unit,) = before.units("train.py")
+    text = unit.text
+    for old, new in changes:
+        assert old in text
+        text = text.replace(old, new)
+    patch = Patch(before, before.apply([Edit(unit.path, text)]), (fault,), (reading,))
+    return " ".join(refusal.describe(before) for refusal in condition.refusals(patch))
+
+
+def fault_in(folder, source, kind=FaultKind.STEP_BEFORE_BACKWARD, names=None, **evidence):
+    """Writes the script, and returns its fault and its workspace."""
     path = folder.resolve() / "train.py"
     lines = [line.partition("#") for line in textwrap.dedent(source).strip("\n").splitlines()]
     path.write_text("".join(f"{code.rstrip()}\n" for code, _, _ in lines))
@@ -40,9 +67,7 @@ def proposals(transform, folder, source, kind=FaultKind.STEP_BEFORE_BACKWARD, na
         spellings=((spelling("G", "G"), spelling("D", "D")) if names is None else tuple(names),),
         **evidence,
     )
-    workspace = Workspace(path.parent)
-    candidates = transform.propose(Fault(kind, None, evidence=found, readings=tuple(Reading)), workspace)
-    return [candidate.edits[0].text for candidate in candidates]
+    return Fault(kind, None, evidence=found, readings=tuple(Reading)), Workspace(path.parent)
 
 
 def script(source):

@@ -112,6 +112,61 @@ BREAKS = [
         "[0] not in writes",
         "[0] is None",
     ),
+    (
+        "tests/conditions/test_gradient_readers.py",
+        "verify/conditions/gradient_readers.py",
+        "if old_share == new_share != _Share.UNKNOWN:",
+        "if True:",
+    ),
+    (
+        "tests/conditions/test_gradient_readers.py",
+        "verify/conditions/cut_gradient.py",
+        "for cut in versions.new_cuts:",
+        "for cut in ():",
+    ),
+    (
+        "tests/conditions/test_gradient_readers.py",
+        "verify/conditions/frozen_inputs.py",
+        "if kept is None or frozen is None or kept & frozen:",
+        "if False:",
+    ),
+    (
+        "tests/conditions/test_gradient_readers.py",
+        "verify/conditions/moved_statement.py",
+        "if swapped and",
+        "if False and",
+    ),
+    ("tests/conditions/test_gradient_readers.py", "verify/conditions/loss_scale.py", "if key not in old:", "if False:"),
+    (
+        "tests/conditions/test_repeated_forward.py",
+        "verify/conditions/repeated_forward.py",
+        "for statement, calls in _repeated(",
+        "for statement, calls in () and _repeated(",
+    ),
+    (
+        "tests/conditions/test_repeated_forward.py",
+        "verify/conditions/freed_graph.py",
+        "if not was_so and",
+        "if False and",
+    ),
+    (
+        "tests/conditions/test_repeated_forward.py",
+        "verify/conditions/kept_value.py",
+        "for statement, tested in once:",
+        "for statement, tested in ():",
+    ),
+    (
+        "tests/conditions/test_repeated_forward.py",
+        "verify/conditions/redefined_value.py",
+        "for user in body.new if unseen else ():",
+        "for user in ():",
+    ),
+    (
+        "tests/conditions/test_repeated_forward.py",
+        "verify/conditions/cut_state.py",
+        "if Reading.TRUNCATED not in patch.readings:",
+        "if True:",
+    ),
 ]
 
 

@@ -50,7 +50,7 @@ def test_an_edit_that_no_run_took_holds_if_it_only_respells(old, new):
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("h *= 0.9", ["h = h * 0.8"]), ("h *= 0.9", ["h = h.detach() * 0.9"]), ("h = h * 2", ["h = h * 3"])],
+    [("h *= 0.9", ["h = h * 0.8"]), ("h *= 0.9", ["h = h * 0.9 + x"]), ("h = h * 2", ["h = h * 3"])],
 )
 def test_any_other_edit_that_no_run_took_is_refused(old, new):
     assert "no run reached" in late(old, *new)

@@ -16,7 +16,9 @@ LATE = "if late: b_opt.zero_grad(); own.backward(); b_opt.step()"
 
 def inputs(folder, before="pass", after="pass", header="for x in data:", elsewhere="", names=NAMES):
     body = [before, "d_opt.step()  # update D !", "loss.backward()  # backward ABD A !", after]
-    source = "\n".join([header, *(f"    {line}" for line in body), elsewhere])
+    source = "\n".join(
+        ["b_opt = torch.optim.SGD(b.parameters())", header, *(f"    {line}" for line in body), elsewhere]
+    )
     known = {"optimized": (leaves("A"), leaves("B")), "never_updated": leaves("B"), "finished": False}
     found = proposals(restrict_backward, folder, source, names=names, **known)
     return found[0].partition("inputs=")[2].splitlines()[0][:-1]
@@ -34,8 +36,7 @@ def inputs(folder, before="pass", after="pass", header="for x in data:", elsewhe
         {"before": LATE, "elsewhere": "b_opt.step()"},
         {"before": LATE, "elsewhere": "def finish(): b_opt.step()"},
         {"before": LATE, "after": "if later: advance(b_opt)"},
-        {"before": LATE, "after": "if later: a_opt.add_param_group(more)"},
-        {"before": LATE, "names": [*NAMES, spelling("optimizers[1]", "B", "optimizer")]},
+        {"before": LATE, "elsewhere": "for each in [a_opt, b_opt]: each.step()"},
         {"before": LATE, "names": NAMES[:-1]},
         {"before": "if late: b_opt.step()", "after": "if late: b_opt.zero_grad()", "header": "def train():"},
         {},

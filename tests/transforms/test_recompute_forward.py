@@ -87,3 +87,18 @@ def test_a_sum_starts_again_and_untaken_branches_come_along(tmp_path):
     (text,) = best(tmp_path, source)
     summing = text[: text.index("log(")]
     assert text.endswith(f"opt.step()\n{summing}total.backward()\n")
+
+
+def test_a_note_says_that_batch_statistics_move_more_often(project):
+    result = project.repair("""
+        import torch
+        net = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.BatchNorm1d(3))
+        opt = torch.optim.SGD(net.parameters(), lr=0.1)
+        out = net(torch.randn(4, 3))
+        for step in range(3):
+            opt.zero_grad()
+            out.exp().mean().backward(retain_graph=True)
+            opt.step()
+    """)
+    assert result.proven
+    assert any("running statistics" in note for note in result.notes)

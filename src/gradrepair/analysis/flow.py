@@ -96,6 +96,11 @@ class Flow:
         """The statements that may run before this one, as far back as one of `stops` on each way."""
         return self._search(self._predecessors[statement], self._predecessors, stops.__contains__)
 
+    def is_always_after(self, statement: ast.stmt, others: Collection[ast.stmt]) -> bool:
+        """Every way from the start to this statement passes one of the others."""
+        first = self.statements[0]
+        return first is not statement and (first in others or first not in self.leading_to(statement, others))
+
     def sources(self, statement: ast.stmt) -> list[ast.stmt]:
         """The statements whose graph this one builds on directly."""
         paths = self.reads(statement, graph=True)

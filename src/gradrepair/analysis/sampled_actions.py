@@ -1,31 +1,13 @@
-"""Forward passes that also pick an action, and so cannot simply be run again."""
+"""Forward passes that also pick an action, and what comes of that pick."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from gradrepair.analysis.access import callee, overlap
-from gradrepair.analysis.blocks import common_function, statement_in, statements_in
+from gradrepair.analysis.access import callee, dotted, overlap
 from gradrepair.analysis.flow import Flow
-from gradrepair.analysis.timeline import Timeline
-from gradrepair.analysis.torch_names import DISCRETE_SAMPLES
-from gradrepair.model import EventKind
+from gradrepair.analysis.torch_names import DISCRETE_SAMPLES, is_draw
 
-_PICKS = DISCRETE_SAMPLES | {"argmax", "argmin"}
 _GIVE_POSITIONS = frozenset({"max", "min", "sort", "topk"})
-
-
-def would_pick_anew(timeline: Timeline) -> bool:
-    """A stale statement picks an action, and the loss uses what that pick brought, such as a reward.
-
-    A second pick would be paid the first one's reward. With frozen weights the two are alike, so no run shows that.
-    """
-    trails = [each.trail for each in timeline.stale]
-    flow = common_function(*trails, timeline.backward.trail)
-    backward = statement_in(timeline.backward.trail, flow) if flow else None
-    if not flow or not backward:
-        return False
-    stale = statements_in(trails, flow)
-    return any(picks(timeline, each) and backward in _outcomes(timeline, flow, each) for each in stale)
 
 
 def sampling_for(flow: Flow, backward: ast.stmt, among: Sequence[ast.stmt]) -> list[ast.stmt]:
@@ -33,8 +15,8 @@ def sampling_for(flow: Flow, backward: ast.stmt, among: Sequence[ast.stmt]) -> l
 
     def leading_to(ends: list[ast.stmt]) -> list[ast.stmt]:
         found = list(ends)
-        for each in found:
-            origins = {one for path in flow.reads(each) for one in flow.definitions(each, path)}
+        for statement in found:
+            origins = {origin for path in flow.reads(statement) for origin in flow.definitions(statement, path)}
             found += origins.intersection(among).difference(found)
         return found
 
@@ -42,46 +24,41 @@ def sampling_for(flow: Flow, backward: ast.stmt, among: Sequence[ast.stmt]) -> l
     return leading_to([each for each in inputs if any(callee(node) in DISCRETE_SAMPLES for node in ast.walk(each))])
 
 
-def picks(timeline: Timeline, statement: ast.stmt) -> bool:
-    called = (place.flow for each in timeline.under(statement, EventKind.FORWARD) for place in each.trail)
-    inner = {each.scope for each in called} - {place.flow.scope for place in timeline.backward.trail}
-    return any(_is_pick(node) for code in (statement, *inner) for node in ast.walk(code))
-
-
-def _is_pick(node: ast.AST) -> bool:
-    """`max` and its kin pick only where their positions are taken. For their values, they pool."""
-    match node:
+def is_pick(node: ast.AST) -> bool:
+    """The node draws a sample or takes the best of several. Nothing comes of a dropout mask, so that is none."""
+    match node:  # for their values, `max` and its kin only pool
         case ast.Assign(targets=[ast.Tuple(elts=[_, ast.Name(id=name)])], value=value) if name != "_":
             return callee(value) in _GIVE_POSITIONS
         case ast.Subscript(value=value, slice=ast.Constant(value=1)) | ast.Attribute(value=value, attr="indices"):
             return callee(value) in _GIVE_POSITIONS
-    return callee(node) in _PICKS
+    name = callee(node)
+    if name and "random" in (dotted(getattr(node, "func", node)) or "").split(".")[:-1]:
+        return name != "seed"
+    return name in ("argmax", "argmin") or (is_draw(name) and "dropout" not in name)
 
 
-def _outcomes(timeline: Timeline, flow: Flow, statement: ast.stmt) -> set[ast.stmt]:
-    """The statements that depend on one of its results by a way that carries no graph."""
+def outcomes(flow: Flow, statement: ast.stmt, builds_graph: Callable[[ast.stmt], bool]) -> set[ast.stmt]:
+    """The statements that depend on one of its results by a way that carries no graph, as a reward does."""
     found = {
         user
         for path in flow.assigns(statement)
         for user in flow.uses(statement, path)
-        if not (overlap([path], flow.reads(user, graph=True)) and _passes_graph_on(timeline, user))
+        if not (overlap([path], flow.reads(user, graph=True)) and (builds_graph(user) or _only_hands_on(user)))
         and not _only_describes(user, path)
     }
     pending = list(found)
-    for each in pending:
-        users = {user for path in flow.binds(each) for user in flow.uses(each, path)} - found - {statement}
+    for outcome in pending:
+        users = {user for path in flow.binds(outcome) for user in flow.uses(outcome, path)} - found - {statement}
         found |= users
         pending += users
     return found
 
 
-def _passes_graph_on(timeline: Timeline, statement: ast.stmt) -> bool:
-    """It builds graph or runs a backward, or else it only renames or stores."""
+def _only_hands_on(statement: ast.stmt) -> bool:
+    """It renames or stores, and computes nothing."""
     calls = (callee(node) for node in ast.walk(statement) if isinstance(node, ast.Call))
-    computes = any(name != "append" for name in calls) or any(
-        isinstance(node, ast.Subscript | ast.BinOp) for node in ast.walk(statement)
-    )
-    return bool(timeline.under(statement)) or not computes
+    computes = any(isinstance(node, ast.Subscript | ast.BinOp) for node in ast.walk(statement))
+    return not computes and all(name == "append" for name in calls)
 
 
 def _only_describes(statement: ast.stmt, path: str) -> bool:

@@ -3,14 +3,12 @@
 import ast
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 
 from gradrepair.analysis.access import callee, inside, root
-from gradrepair.analysis.after_the_cut import trained_later
 from gradrepair.analysis.blocks import Place, Trail, enclosing, statements_in, trail_of
 from gradrepair.analysis.flow import Flow
-from gradrepair.analysis.idle_optimizers import IdleOptimizers
 from gradrepair.model import Event, EventKind, Fault, Site, Spelling, Stack
 from gradrepair.source import Workspace
 
@@ -37,8 +35,7 @@ class Timeline:
         self.fault, self.evidence, self.workspace = fault, fault.evidence, workspace
         evidence = fault.evidence
         self._failing = trail_of(workspace, evidence.backward_stack)
-        self.idle = IdleOptimizers(fault, workspace)
-        self.moments = [Moment(index, each, self.trail(each.stack)) for index, each in enumerate(self._events())]
+        self.moments = [Moment(index, each, self.trail(each.stack)) for index, each in enumerate(evidence.events)]
         self.stale = [self.moments[index] for index in evidence.stale_events]
         self.updates = [self.moments[index] for index in evidence.update_events]
         self.freeing = None if evidence.freeing_event is None else self.moments[evidence.freeing_event]
@@ -60,17 +57,6 @@ class Timeline:
         for moment in self.moments:
             for statement in {each for place in moment.trail for each in enclosing(place.unit, place.statement)}:
                 self._under[statement].append(moment)
-
-    def _events(self) -> list[Event]:
-        """A gradient that no update used may still be used after the place where the run was stopped."""
-        later = trained_later(self.fault, self.workspace)
-        events = []
-        for event in self.evidence.events:
-            awaited = event.leaves & later if event.kind is EventKind.BACKWARD else frozenset()
-            if awaited and (trail := self.trail(event.stack)):
-                awaited -= self.idle.discarded(trail[-1], awaited)
-            events.append(replace(event, consumed=event.consumed | awaited) if awaited else event)
-        return events
 
     def trail(self, stack: Stack) -> Trail:
         return trail_of(self.workspace, stack, self._failing)

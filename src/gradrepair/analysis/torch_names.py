@@ -8,7 +8,9 @@ def _names(words: str) -> frozenset[str]:
 # Draws
 
 IN_PLACE_DRAWS = _names("bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_ random_ uniform_")
-NOISE = IN_PLACE_DRAWS | _names("bernoulli binomial choice multinomial normal poisson uniform")
+NOISE = IN_PLACE_DRAWS | _names(
+    "bernoulli binomial choice choices gauss integers multinomial normal permutation poisson standard_normal uniform"
+)
 """Draws that no gradient passes through. So is each name that begins with `rand`."""
 DISCRETE_SAMPLES = _names("bernoulli multinomial sample")
 RANDOM_LAYERS = _names(

@@ -11,7 +11,7 @@ from gradrepair.probe.records import Setup
 from gradrepair.repair import _blame, _triage
 from gradrepair.repair._advice import advised
 from gradrepair.repair._alternatives import alternatives, other_readings, second_opinion
-from gradrepair.repair._cautions import cautions
+from gradrepair.repair._cautions import cautions, on_batch_statistics
 from gradrepair.repair._newer_syntax import too_new
 from gradrepair.repair._search import Search, Solution
 from gradrepair.repair._source_faults import SourceFaults
@@ -52,7 +52,8 @@ def repair(
                 result = replace(result, notes=tuple(notes))
             if not source.brought_by((leaner := tidied(diagnosis, solution)).workspace):
                 solution = leaner
-            result = replace(result, notes=(*result.notes, *cautions(solution.repairs)))
+            statistics = on_batch_statistics(diagnosis, solution.workspace, solution.verdict)
+            result = replace(result, notes=(*result.notes, *cautions(solution.repairs), *statistics))
         if solution.proven or not solution.repairs:
             solution, unreached = mended_unseen(diagnosis, solution, source, options)
             result = replace(result, unreached=unreached)

@@ -3,6 +3,7 @@
 from gradrepair.model import Fault, Reading, Site
 from gradrepair.repair._retained import retaining_calls, without_retain_graph
 from gradrepair.source import Workspace
+from gradrepair.verify.conditions import Patch, freed_graph
 from gradrepair.verify.diagnosis import Diagnosis
 from gradrepair.verify.soundness import refused_natively
 
@@ -25,7 +26,7 @@ def line_of(site: Site, workspace: Workspace) -> Line:
 
 
 def freeing_at(line: Line, workspace: Workspace, diagnosis: Diagnosis) -> Workspace | None:
-    """The program without that line's `retain_graph=True`, unless PyTorch then misses the graph."""
+    """The program without that line's `retain_graph=True`, unless a later backward may need the graph."""
     path, cell, number = line
     calls = retaining_calls(workspace.unit(Site(path, 1, cell=cell))) if workspace.editable(path) else []
     spans = ((site, workspace.original(site)) for site in calls)
@@ -34,4 +35,7 @@ def freeing_at(line: Line, workspace: Workspace, diagnosis: Diagnosis) -> Worksp
     if edit is None:
         return None
     leaner = workspace.apply([edit])
+    original = diagnosis.runs.original
+    if any(freed_graph.refusals(Patch(original, leaner, tuple(seen.fault for seen in diagnosis.faults(original))))):
+        return None
     return None if refused_natively(diagnosis.native_run(leaner)) else leaner

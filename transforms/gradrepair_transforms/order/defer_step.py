@@ -13,13 +13,13 @@ A call that overwrites some other tensor, such as a queue, is moved in the same 
 import ast
 from collections.abc import Iterator, Sequence
 
-from gradrepair.analysis.access import dotted, overlap, reads
+from gradrepair.analysis.access import overlap, reads
 from gradrepair.analysis.blocks import common_function, contains, loops_around, siblings, statement_in, statements_in
 from gradrepair.analysis.flow import nested
 from gradrepair.analysis.timeline import Timeline, leaves_of
 from gradrepair.model import Candidate, EventKind, Fault, FaultKind, Idiom
 from gradrepair.source import Workspace
-from gradrepair_transforms._helpers.order.calls import callees, label
+from gradrepair_transforms._helpers.order.calls import callees, label, updates_scaler
 from gradrepair_transforms._helpers.order.groups import Groups
 from gradrepair_transforms._helpers.order.inputs import Restriction
 from gradrepair_transforms._helpers.order.rewrites import Rewrites, listed
@@ -71,7 +71,7 @@ def _defer(
         needed = groups.restrictions_for(block, [*block[:first], *others, *late, *block[last + 1 :]], others, leaves)
         for each in list(late):
             # The scale must not change between the two steps; the later `update` serves both.
-            if _updates_scaler(each, backward) and ast.dump(each) in map(ast.dump, block[last + 1 :]):
+            if updates_scaler(each, backward) and ast.dump(each) in map(ast.dump, block[last + 1 :]):
                 late.remove(each)
                 rewrites[unit].remove(each)
         rewrites[unit].move(late, after=backward)
@@ -126,14 +126,6 @@ def _reads_new_weights(groups: Groups, statement: ast.stmt, leaves: frozenset[in
     timeline = groups.timeline
     forwards = statements_in((each.trail for each in timeline.under(statement, EventKind.FORWARD)), groups.flow)
     return any(groups.mentions(each, leaves) and not timeline.trains(each) for each in forwards)
-
-
-def _updates_scaler(statement: ast.stmt, backward: ast.stmt) -> bool:
-    """It is `update()` of the scaler that scales the backward's loss."""
-    match statement:
-        case ast.Expr(value=ast.Call(func=ast.Attribute(value=scaler, attr="update"), args=[])):
-            return f"{dotted(scaler)}.scale" in reads(backward)
-    return False
 
 
 def _innermost_backward(groups: Groups) -> ast.stmt:

@@ -10,10 +10,9 @@ import ast
 from collections.abc import Collection, Iterator
 from itertools import dropwhile
 
-from gradrepair.analysis.access import dotted, occurrences
+from gradrepair.analysis.access import occurrences
 from gradrepair.analysis.blocks import Place, Trail, common_function, statement_in, statements_in
 from gradrepair.analysis.flow import Flow
-from gradrepair.analysis.mentions import mentions
 from gradrepair.analysis.timeline import Moment, Timeline, may_use
 from gradrepair.model import Candidate, Crossing, EventKind, Fault, FaultKind, Idiom, Reading
 from gradrepair.source import Workspace
@@ -57,30 +56,17 @@ def _without_graph(timeline: Timeline) -> Iterator[Candidate]:
     is_cache = timeline.freeing is not None and timeline.freeing.trail == timeline.backward.trail
     if _made_with_sound_graph(timeline) and not is_cache:
         return
-    within = [_in_constructor(timeline, trail, made) for trail in dict.fromkeys(trails)]
+    within = [_in_constructor(trail, made) for trail in dict.fromkeys(trails)]
     inner = {place.flow: place.flow.in_order(statements_in(within, place.flow)) for each in within for place in each}
     narrow = list(_under_no_grad(inner, Idiom.PLAIN)) if all(within) else []
     yield from narrow
     yield from _under_no_grad(made, Idiom(bool(narrow)))
 
 
-def _in_constructor(timeline: Timeline, trail: Trail, callers: Collection[Flow]) -> Trail:
-    """The statement of a constructor, such as a dataset's, that makes the value; empty if there is none.
-
-    An edit there holds for every instance, so the run must have seen each place that makes one.
-    """
+def _in_constructor(trail: Trail, callers: Collection[Flow]) -> Trail:
+    """The statement of a constructor, such as a dataset's, that makes the value; empty if there is none."""
     called = list(dropwhile(lambda place: place.flow not in callers, trail))[1:]
-    for place in reversed(called):
-        owner = place.unit.parent(place.flow.scope)
-        if getattr(place.flow.scope, "name", "") == "__init__" and isinstance(owner, ast.ClassDef):
-            users = (
-                next(each for each in unit.ancestors(node) if isinstance(each, ast.stmt))
-                for unit, node in mentions(timeline.fault, timeline.workspace, owner.name)
-                if (dotted(node) or "").rpartition(".")[2] == owner.name
-            )
-            if all(each in place.flow.position or timeline.under(each, EventKind.FORWARD) for each in users):
-                return (place,)
-    return ()
+    return tuple(place for place in called if getattr(place.flow.scope, "name", "") == "__init__")[-1:]
 
 
 def _under_no_grad(made: dict[Flow, list[ast.stmt]], idiom: Idiom) -> Iterator[Candidate]:

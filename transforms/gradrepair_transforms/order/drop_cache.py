@@ -4,7 +4,7 @@
 update. The test goes, and so does the attribute, unless other code reads it. The same goes for a dict of results, an
 early `return` of the kept value, and `@cached_property`.
 
-Detaching the kept value would run too, but the parameter would stop learning. Nothing is proposed if the function
+Detaching the kept value would run too, but the parameter would stop learning. The edit is refused if the function
 draws random numbers for the value, if the first call does any other work, or if other code can put a value of its own
 there. A value that is meant to stay as it first was, such as a weight's initial norm, can look just like a cache.
 Detach that one instead.
@@ -12,13 +12,12 @@ Detach that one instead.
 
 import ast
 import keyword
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from gradrepair.analysis.access import Function, callee, container, dotted, local_names, reads, same
+from gradrepair.analysis.access import Function, container, dotted, local_names, same
 from gradrepair.analysis.blocks import block_of, enclosing, text_of
 from gradrepair.analysis.mentions import project_units
 from gradrepair.analysis.timeline import Timeline
-from gradrepair.analysis.torch_names import is_draw
 from gradrepair.model import Candidate, Fault, Reading
 from gradrepair.source import Rewrite, Unit, Workspace
 from gradrepair_transforms._helpers.order.caches import Cache, Target, cache_around, emptying, mentions_of
@@ -37,47 +36,20 @@ def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
     rewrites, names = Rewrites(), []
     for flow in dict.fromkeys(place.flow for place in places):
         for decorator in getattr(flow.scope, "decorator_list", ()):
-            if (dotted(decorator) or "").endswith("cached_property") and not _draws(flow.scope.body):
+            if (dotted(decorator) or "").endswith("cached_property"):
                 rewrites[flow.unit].replace(decorator, "property")
                 names.append(f"self.{getattr(flow.scope, 'name', '')}")
     units = list(project_units(fault, workspace)) if caches else []
     for cache in caches:
         home = cache.flow.unit
         others = [unit for unit in units if (unit.path, unit.cell) != (home.path, home.cell)]
-        if _draws(cache.miss) or not _only_computes(cache, {place.statement for place in places}):
-            return
-        if not _drop(cache, [home, *others], rewrites[home]):
-            return
+        _drop(cache, [home, *others], rewrites[home])
         names += cache.paths
     if names:
         yield rewrites.candidate(f"compute the value at each call, without {listed(names)}", Reading.RECOMPUTED)
 
 
-def _draws(statements: Sequence[ast.stmt]) -> bool:
-    """The cache may be there to keep the noise, and a run that reseeds would not show that it is lost."""
-    names = (callee(node) for each in statements for node in ast.walk(each))
-    return any(map(is_draw, names))
-
-
-def _only_computes(cache: Cache, stale: Collection[ast.stmt]) -> bool:
-    """Other work of the first call would be done at each. With frozen weights, a repeated reset would not show."""
-    tested = reads(cache.guard.test)
-
-    def is_harmless(statement: ast.stmt) -> bool:
-        if any(callee(node).endswith("_") for node in ast.walk(statement)):
-            return False
-        if not isinstance(statement, ast.Assign):
-            return isinstance(statement, ast.Return)
-        targets = (each for outer in statement.targets for each in getattr(outer, "elts", [outer]))
-        return all(
-            (statement in stale or container(each) in tested) if each in cache.stores else isinstance(each, ast.Name)
-            for each in targets
-        )
-
-    return all(map(is_harmless, cache.miss))
-
-
-def _drop(cache: Cache, units: Sequence[Unit], rewrite: Rewrite) -> bool:
+def _drop(cache: Cache, units: Sequence[Unit], rewrite: Rewrite) -> None:
     unit = cache.flow.unit
     gone: list[ast.stmt] = [cache.lookup] if cache.lookup else []
     for path in cache.paths:
@@ -86,8 +58,6 @@ def _drop(cache: Cache, units: Sequence[Unit], rewrite: Rewrite) -> bool:
         own = {node for each in stores for node in ast.walk(each)}
         resets = {node: reset for there, node in found if node not in own and (reset := emptying(there, node))}
         uses = [(there, _whole(there, node)) for there, node in found if node not in own and node not in resets]
-        if any(_fills(there, node) for there, node in uses):
-            return False
         readers = [node for _, node in uses if isinstance(node, ast.expr) and _reads_back(cache, stores[0], node)]
         if len(stores) == 1 and len(readers) == len(uses):
             gone += _without_store(cache, stores[0], readers, rewrite)
@@ -97,20 +67,11 @@ def _drop(cache: Cache, units: Sequence[Unit], rewrite: Rewrite) -> bool:
     if kept := [each for each in cache.miss if each not in gone and each not in block_of(unit, cache.guard)]:
         rewrite.move(kept, before=cache.guard)
     remove_all(rewrite, [*gone, cache.guard], [cache.guard])
-    return True
 
 
 def _whole(unit: Unit, node: ast.AST) -> ast.AST:
     outer = unit.parent(node)
     return outer if isinstance(outer, ast.Subscript) and outer.value is node else node
-
-
-def _fills(unit: Unit, node: ast.AST) -> bool:
-    outer = unit.parent(node)
-    if isinstance(node, ast.Constant):
-        return outer is not None and callee(outer) in ("setattr", "register_buffer")
-    merges = isinstance(outer, ast.Attribute) and outer.attr in ("update", "setdefault")
-    return merges or isinstance(getattr(node, "ctx", None), ast.Store)
 
 
 def _statement(unit: Unit, node: ast.AST) -> ast.stmt:

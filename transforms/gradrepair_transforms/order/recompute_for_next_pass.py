@@ -18,11 +18,9 @@ from gradrepair.analysis.blocks import (
     statements_in,
 )
 from gradrepair.analysis.flow import nested
-from gradrepair.analysis.sampled_actions import picks
 from gradrepair.analysis.timeline import Timeline, leaves_of
 from gradrepair.model import Candidate, EventKind, Fault, FaultKind, Reading
 from gradrepair.source import Rewrite, Workspace
-from gradrepair_transforms._helpers.order.repeat import draws
 from gradrepair_transforms._helpers.order.rewrites import listed
 
 
@@ -42,13 +40,12 @@ def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
     updates = [each for each in block if leaves_of(timeline.under(each, EventKind.UPDATE)) & timeline.updated]
     if not updates or block.index(updates[0]) <= block.index(groups[-1]):
         return
-    if any(picks(timeline, each) or any(draws(each)) for each in stale):  # frozen weights would hide a second draw
-        return
+    if places[-1] > block.index(updates[-1]):
+        return  # the value is for this pass
     passed = [each for each in block[block.index(groups[0]) : block.index(updates[-1]) + 1] if each not in groups]
     between = [each for one in passed for each in nested(one)]
     bound = {path for each in stale for path in flow.assigns(each)}
-    involved = bound.union(*map(flow.reads, stale))
-    if not bound or any(overlap(involved, flow.assigns(each)) for each in between):  # perhaps in a branch never run
+    if not bound:
         return
     rewrite, names = Rewrite(flow.unit), listed(sorted(bound))
     if groups != stale or any(map(may_leave, passed)) or any(overlap(bound, flow.reads(each)) for each in between):

@@ -6,8 +6,8 @@ result is needed, or are repeated there if something earlier needs it too. Later
 stale value get a fresh one in the same edit.
 
 Nothing else is repeated. Data, noise and detached targets keep their values, and are given a name where they had none.
-Labels that are sampled from the value after the update are drawn from the fresh one. A statement that also picks an
-action is not repeated, if the loss uses what that action earned.
+Labels that are sampled from the value after the update are drawn from the fresh one. The edit is refused if the
+pass also picks an action whose reward the loss keeps, or changes state other than batch statistics.
 """
 
 import ast
@@ -16,7 +16,6 @@ from collections.abc import Iterator, Sequence
 from gradrepair.analysis.access import Function, local_names, reads, root
 from gradrepair.analysis.blocks import Place, common_function, source_to_repeat, statement_in, statements_in
 from gradrepair.analysis.flow import Flow
-from gradrepair.analysis.sampled_actions import would_pick_anew
 from gradrepair.analysis.timeline import Timeline
 from gradrepair.model import Candidate, EventKind, Fault, FaultKind, Idiom, Reading
 from gradrepair.source import Workspace
@@ -30,7 +29,7 @@ def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
     if Reading.RECOMPUTED not in fault.readings or fault.kind is FaultKind.SECOND_BACKWARD:
         return
     timeline = Timeline(fault, workspace)
-    if not timeline.stale or not timeline.updates or would_pick_anew(timeline):
+    if not timeline.stale or not timeline.updates:
         return
     found = list(_in_one_function(timeline))
     yield from found or _where_used(timeline)

@@ -33,9 +33,9 @@ def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
         return
     block, (backward, *updates) = found
     groups = Groups(timeline, flow)
-    start, end = _start(groups, block, min(updates)), _end(groups, block, backward, trained)
+    start, end = groups.start_of_update(block, min(updates)), _end(groups, block, backward, trained)
     span = block[start : end + 1]
-    early = _group(groups, span, block[backward], trained)
+    early = groups.with_prerequisites(span, block[backward], trained)
     late = [each for each in span if each not in early]
     if not early or any(block[index] in early for index in [start, *updates]) or not groups.can_pass(late, span):
         return
@@ -67,23 +67,6 @@ def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
     yield rewrites.candidate(f"move {what} before {label(flow.unit, block[min(updates)])}")
 
 
-def _start(groups: Groups, block: list[ast.stmt], update: int) -> int:
-    """Where the overtaken group begins: at its backward, or at the zeroing just before it."""
-    timeline = groups.timeline
-    feeding = (
-        index
-        for index in range(update + 1)
-        if any(each.event.consumed & timeline.updated for each in timeline.under(block[index], EventKind.BACKWARD))
-    )
-    start = next(feeding, update)
-    while start and (before := timeline.under(block[start - 1])):
-        if any(each.kind is not EventKind.ZERO or not each.event.leaves <= timeline.updated for each in before):
-            break
-        start -= 1
-    stale = [index for index in range(update) if any(each in timeline.stale for each in timeline.under(block[index]))]
-    return max([start, *(index + 1 for index in stale)])
-
-
 def _end(groups: Groups, block: list[ast.stmt], backward: int, trained: frozenset[int]) -> int:
     """The last statement of the group: its step, and what follows from that."""
     end, waiting = backward, trained
@@ -96,14 +79,3 @@ def _end(groups: Groups, block: list[ast.stmt], backward: int, trained: frozense
             break
         end += 1
     return end
-
-
-def _group(groups: Groups, span: list[ast.stmt], backward: ast.stmt, trained: frozenset[int]) -> list[ast.stmt]:
-    """The backward, the statements of the span that it needs, and all after it."""
-    group = span[span.index(backward) :] if backward in span else []
-    for statement in reversed(span[: len(span) - len(group)]):
-        zeroes = leaves_of(groups.timeline.under(statement, EventKind.ZERO)) & trained
-        by_hand = not groups.timeline.under(statement) and groups.mentions(statement, trained)
-        if zeroes or by_hand or any(groups.flow.depends(each, statement) for each in group):
-            group.insert(0, statement)
-    return group

@@ -47,7 +47,7 @@ class MutedTerms:
         shut: set[tuple[int, str]] = set()
         with ExitStack() as undo:
             for place, node in enumerate(_gates(graph) if self._unmute or earlier != set() else ()):
-                gate = (place, _operation(type(node)))
+                gate = (place, _operation(node))
                 if gate[1] in self._unmute:
                     undo.callback(node.register_hook(_let_through).remove)
                 elif not self._unmute and (earlier is None or gate in earlier):
@@ -62,21 +62,20 @@ def _gates(graph: Graph) -> list[Node]:
     waiting = list(graph.roots)
     while waiting:
         node = waiting.pop()
-        operation = _operation(type(node))
+        operation = _operation(node)
         if node in graph.edges and node not in in_loss and (_is_gate(operation) or _PASSAGES.fullmatch(operation)):
             in_loss.add(node)
             waiting.extend(child for child, _ in graph.edges[node])
     return [
         node
         for node, edges in graph.edges.items()
-        if (_is_gate(_operation(type(node))) if node in in_loss else _scales_by_constant(node, edges))
+        if (_is_gate(_operation(node)) if node in in_loss else _scales_by_constant(node, edges))
     ]
 
 
-@functools.cache
-def _operation(kind: type) -> str:
+def _operation(node: Node) -> str:
     """`Mul` for `MulBackward0`."""
-    return kind.__name__.partition("Backward")[0]
+    return type(node).__name__.partition("Backward")[0]
 
 
 def _is_gate(operation: str) -> bool:
@@ -84,7 +83,7 @@ def _is_gate(operation: str) -> bool:
 
 
 def _scales_by_constant(node: Node, edges: Sequence[tuple[Node, int]]) -> bool:
-    operation = _operation(type(node))
+    operation = _operation(node)
     return operation == "Lerp" or (operation == "Mul" and sum(child is not None for child, _ in edges) == 1)
 
 

@@ -184,8 +184,8 @@ def _updated(finding: Finding) -> int:
 
 
 def _optimized(context: Context) -> int:
-    """A leaf that no loss reaches yet may have to be named too."""
-    return sum(leaf.bit for leaves in context.optimizers.values() for leaf in leaves if not leaf.reached)
+    """A leaf that this loss has not reached may have to be named too, since a branch may add it."""
+    return sum(leaf.bit for leaves in context.optimizers.values() for leaf in leaves)
 
 
 def _reached_through(nodes: set[Node], graph: Graph) -> int:

@@ -2,7 +2,7 @@
 
 import ast
 
-from gradrepair.analysis.access import Function, callee, dotted, own_parts, parameters
+from gradrepair.analysis.access import Function, callee, dotted, own_parts, parameters, reads
 from gradrepair.analysis.blocks import place_of
 from gradrepair.analysis.flow import nested
 from gradrepair.model import Site
@@ -48,6 +48,14 @@ def label(unit: Unit, statement: ast.stmt) -> str:
 
 def callees(statement: ast.stmt) -> set[str]:
     return {callee(node) for node in ast.walk(statement)} - {""}
+
+
+def updates_scaler(statement: ast.stmt, backward: ast.stmt) -> bool:
+    """The statement is `update()` of the scaler that scales the backward's loss."""
+    match statement:
+        case ast.Expr(value=ast.Call(func=ast.Attribute(value=scaler, attr="update"), args=[])):
+            return f"{dotted(scaler)}.scale" in reads(backward)
+    return False
 
 
 def _short(code: str) -> str:

@@ -55,6 +55,32 @@ class Groups:
                 updated |= leaves_of(timeline.under(statement, EventKind.UPDATE))
         return group
 
+    def start_of_update(self, block: Sequence[ast.stmt], update: int) -> int:
+        """Where the group of the fault's update begins in the block: at its backward, or the zeroing just before."""
+        timeline = self.timeline
+        feeding = (
+            index
+            for index in range(update + 1)
+            if any(each.event.consumed & timeline.updated for each in timeline.under(block[index], EventKind.BACKWARD))
+        )
+        start = next(feeding, update)
+        while start and (before := timeline.under(block[start - 1])):
+            if any(each.kind is not EventKind.ZERO or not each.event.leaves <= timeline.updated for each in before):
+                break
+            start -= 1
+        stale = [index for index in range(update) if set(timeline.stale) & set(timeline.under(block[index]))]
+        return max([start, *(index + 1 for index in stale)])
+
+    def with_prerequisites(self, span: list[ast.stmt], backward: ast.stmt, trained: frozenset[int]) -> list[ast.stmt]:
+        """The backward, the statements of the span that it needs, and all after it."""
+        group = span[span.index(backward) :] if backward in span else []
+        for statement in reversed(span[: len(span) - len(group)]):
+            zeroes = leaves_of(self.timeline.under(statement, EventKind.ZERO)) & trained
+            by_hand = not self.timeline.under(statement) and self.mentions(statement, trained)
+            if zeroes or by_hand or any(self.flow.depends(each, statement) for each in group):
+                group.insert(0, statement)
+        return group
+
     def can_pass(self, late: Collection[ast.stmt], span: Sequence[ast.stmt]) -> bool:
         """As far as names tell, the late statements of the span can run after its others."""
         others = [each for each in span if each not in late]

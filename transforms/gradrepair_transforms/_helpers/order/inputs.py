@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 from gradrepair.analysis.access import Function, overlap, parameters, reads, root
-from gradrepair.analysis.after_the_cut import freezes_later, joins_later
 from gradrepair.analysis.blocks import Place, loops_around
 from gradrepair.analysis.flow import nested
 from gradrepair.analysis.timeline import Moment, Timeline, leaves_of
 from gradrepair.model import EventKind, Spelling
 from gradrepair.source import Unit
 from gradrepair_transforms._helpers.order.calls import backward_call, loss_of
+from gradrepair_transforms._helpers.order.later_needs import later_needs
 from gradrepair_transforms._helpers.order.rewrites import Rewrites, listed
 
 _MOST_NAMES = 6
@@ -53,17 +53,16 @@ def restrictions(timeline: Timeline, backward: Moment, unwanted: frozenset[int])
     if not needed or needed & unwanted:
         return []
     in_scope = spellings_at(timeline, backward)
-    needed |= _unreached(timeline, backward, in_scope, needed) - unwanted
-    usable = [each for each in in_scope if each.leaves & needed and not each.leaves & unwanted]
+    later = later_needs(timeline, backward)
+    wanted = needed | (frozenset() if shared else later.leaves - unwanted)
+    usable = [each for each in in_scope if each.leaves & wanted and not each.leaves & unwanted]
     if shared:
         usable = _for_every_pass(usable, place, one_caller=len({each.trail for each in passes}) == 1)
-    if freezes_later(timeline.fault, timeline.workspace):
-        usable = [replace(each, frozen=True) for each in usable]
-    usable.sort(key=lambda each: _rank(each, place, needed))
-    covers = [_cover(usable, needed | _awaited(timeline, backward, in_scope, unwanted)) or _cover(usable, needed)]
-    if joins_later(timeline.fault, timeline.workspace, needed):  # only the optimizer knows whom it will train then
-        optimizers = [replace(each, frozen=True) for each in usable if each.kind == "optimizer"]
-        covers = [_cover(optimizers, needed) or covers[0]]
+    usable = [replace(each, frozen=True) if later.may_freeze(each) else each for each in usable]
+    usable.sort(key=lambda each: _rank(each, place, wanted))
+    covers = [_cover(usable, wanted) or _cover(usable, needed)]
+    if later.outgrows(covers[0]):  # only the optimizer knows whom it will train then
+        covers = [_cover([each for each in usable if each.kind in ("optimizer", "tensor")], wanted) or covers[0]]
     if shared:  # another pass may have no such module, but it has an optimizer
         covers.append(_cover([each for each in usable if each.kind == "optimizer"], needed))
     return [Restriction(*found, cover) for cover in dict.fromkeys(covers) if cover]
@@ -112,26 +111,6 @@ def _needed(timeline: Timeline, backward: Moment) -> frozenset[int]:
     """The consumed leaves; where none is known, those of the next update."""
     later = [each for each in timeline.of_kind(EventKind.UPDATE) if each.index > backward.index]
     return backward.event.consumed or leaves_of(later[:1]) & backward.event.leaves
-
-
-def _unreached(
-    timeline: Timeline, backward: Moment, spellings: Sequence[Spelling], needed: frozenset[int]
-) -> frozenset[int]:
-    """Other leaves of the same optimizers, which this loss may come to reach after the place where the run stopped."""
-    evidence = timeline.evidence
-    mates = {leaf for held in evidence.optimized if held & needed and not evidence.finished for leaf in held}
-    trainable = {leaf for each in spellings for leaf in each.leaves}
-    return (evidence.never_updated & mates & trainable) - backward.event.leaves
-
-
-def _awaited(
-    timeline: Timeline, backward: Moment, spellings: Sequence[Spelling], unwanted: frozenset[int]
-) -> frozenset[int]:
-    """Leaves that keep their gradient to the end of the evidence, for an optimizer that may step only later."""
-    settled = leaves_of(e for e in timeline.of_kind(EventKind.ZERO, EventKind.UPDATE) if e.index > backward.index)
-    optimized = {leaf for each in spellings if each.kind == "optimizer" for leaf in each.leaves}
-    awaited = (backward.event.leaves & optimized) - settled - unwanted
-    return awaited - timeline.idle.discarded(backward.trail[-1], awaited)
 
 
 def _for_every_pass(spellings: Sequence[Spelling], place: Place, *, one_caller: bool) -> list[Spelling]:

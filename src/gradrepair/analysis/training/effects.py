@@ -1,0 +1,109 @@
+"""What a call may do besides returning its result: draw random numbers, pick an action, or change lasting state."""
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+
+from gradrepair.analysis.access import Function, callee, container, mutated, own_parts, parameters, reads, root
+from gradrepair.analysis.callables import Library
+from gradrepair.analysis.project import Scope
+from gradrepair.analysis.training.frames import Calls, calls_in, scope_key
+from gradrepair.analysis.training.operations import operation_at
+from gradrepair.analysis.training.witnessed import Witnessed
+
+_BATCH_STATISTICS = re.compile(r"running_(mean|var)|num_batches_tracked")
+_SAME_EACH_TIME = frozenset({"clamp_", "clear", "copy_", "detach_", "fill_", "masked_fill_", "zero_"})
+_ONLY_REPORTS = re.compile(
+    r"__init__|_?(assert|check|validate)\w*|add_(scalar|histogram|image|text)s?|debug|eval|flatten_parameters|info"
+    r"|log\w*|print|register_hook|requires_grad_|retain_grad|to|train|warn\w*|write|zero_grad"
+)
+_ADVANCES = frozenset({"next", "pop", "popleft", "push", "send", "step"})
+
+
+class Effects:
+    def __init__(self, calls: Calls, witnessed: Witnessed) -> None:
+        self._calls, self._project, self._witnessed = calls, calls.project, witnessed
+
+    def functions_run_by(self, calls: Iterable[ast.Call]) -> list[Scope]:
+        """All of the project's functions that these calls may come to, as the source or the run shows them."""
+        found = list(dict.fromkeys(scope for call in calls for scope in self._called(call)))
+        for function in found:
+            inner = (node for node in function.nodes if isinstance(node, ast.Call))
+            found += [
+                each for each in dict.fromkeys(s for call in inner for s in self._called(call)) if each not in found
+            ]
+        return found
+
+    def lasting_changes(self, function: Scope) -> Iterator[ast.stmt]:
+        """The statements that leave something outside the function otherwise after two calls than after one."""
+        if function.name != "__init__":
+            statements = (node for node in function.nodes if isinstance(node, ast.stmt))
+            yield from filter(self.changes_state, statements)
+
+    def changes_state(self, statement: ast.stmt) -> bool:
+        scope = self._project.scope(statement)
+        if any(map(_BATCH_STATISTICS.search, map(ast.unparse, own_parts(statement)))):
+            return False
+        for call in (call for call in calls_in(statement) if not operation_at(call, self._calls)):
+            subject = getattr(call.func, "value", call.args[0] if call.args else call)
+            if callee(call) in _ADVANCES and self._outlasts(container(subject), scope, given=True):
+                return not self._calls.is_own(call)
+        match statement:
+            case ast.AugAssign(target=target):
+                return self._outlasts(container(target), scope, given=not isinstance(target, ast.Name))
+            case ast.Assign(targets=targets):
+                stores = (each for target in targets for each in getattr(target, "elts", [target]))
+                return any(self._builds_on_itself(statement, each, scope) for each in stores)
+            case ast.Expr(value=ast.Call() as call):
+                return not operation_at(call, self._calls) and self._is_called_for_effect(call, statement, scope)
+        return False
+
+    def _called(self, call: ast.Call) -> list[Scope]:
+        found = self._calls.functions(call)
+        if found or all(isinstance(thing, Library) for thing in self._calls.callables.called_by(call)):
+            return found
+        # The statement may be a copy of one that ran, with other targets or in another place.
+        spelled = re.compile(rf"(?<![\w.]){re.escape(ast.unparse(call.func))}\(")
+        keys = {key for (_, text), called in self._witnessed.called.items() if spelled.search(text) for key in called}
+        scopes = (scope for key in sorted(keys) for scope in self._project.file(key[0]).scopes.values())
+        return [scope for scope in scopes if scope_key(scope) in keys - set(self._witnessed.failing)]
+
+    def _outlasts(self, path: str | None, scope: Scope, *, given: bool) -> bool:
+        """The path lies outside the function. With `given`, what the function is handed counts too."""
+        home = scope.home_of(root(path)) if path else None
+        if not path or home is None or any(isinstance(each, ast.alias) for each in home.bindings[root(path)]):
+            return False
+        is_parameter = isinstance(scope.node, Function) and root(path) in parameters(scope.node)
+        return home is not scope or root(path) == scope.self_name or (given and is_parameter)
+
+    def _builds_on_itself(self, statement: ast.stmt, target: ast.expr, scope: Scope) -> bool:
+        """`self.h = cell(x, self.h)`, also in several statements. Filling an empty cache does not count."""
+        path = (container(target) or "").removesuffix(".data")
+        if not self._outlasts(path, scope, given=isinstance(target, ast.Attribute)):
+            return False
+        tests = [outer.test for outer in self._project.ancestors(statement) if isinstance(outer, ast.If)]
+        reads_itself = any(each.startswith(path) for each in reads(getattr(statement, "value", statement)))
+        if not reads_itself and any(path in reads(test) for test in tests):
+            return False
+        earlier = [node for node in scope.nodes if isinstance(node, ast.stmt) and node.lineno < statement.lineno]
+        used = (part for each in earlier if not hasattr(each, "body") for part in own_parts(each))
+        was_read = not isinstance(target, ast.Subscript) and any(_reads(part, path) for part in used)
+        return _reads(getattr(statement, "value", statement), path) or was_read
+
+    def _is_called_for_effect(self, call: ast.Call, statement: ast.stmt, scope: Scope) -> bool:
+        name = callee(call)
+        if self._calls.is_own(call) or _ONLY_REPORTS.fullmatch(name) or not isinstance(call.func, ast.Attribute):
+            return False
+        owner = call.func.value
+        while isinstance(owner, ast.Call) and isinstance(owner.func, ast.Attribute):
+            name, owner = callee(owner), owner.func.value  # `self.mean.mul_(0.9).add_(...)`
+        path = container(owner)
+        if name in _SAME_EACH_TIME and not any(_reads(each, (path or "").removesuffix(".data")) for each in call.args):
+            return False
+        return self._outlasts(path, scope, given=not name.endswith("_") and bool(mutated(statement)))
+
+
+def _reads(node: ast.AST, path: str) -> bool:
+    """The node reads the path's value, and not only its shape or place."""
+    described = re.compile(rf"{re.escape(path)}\.(device|dtype|shape|size|to)$").match
+    return any((each == path or each.startswith(f"{path}.")) and not described(each) for each in reads(node))

@@ -1,0 +1,126 @@
+"""A forward pass that now runs more often draws no sample whose outcome the loss keeps, and changes no state.
+
+With frozen weights and reseeded draws, the runs cannot tell a second call from the first. Batch statistics may change.
+"""
+
+import ast
+from collections import Counter
+from collections.abc import Iterator
+
+from gradrepair.analysis.access import callee, overlap
+from gradrepair.analysis.flow import Flow, flow_of
+from gradrepair.analysis.sampled_actions import is_pick, outcomes
+from gradrepair.analysis.torch_names import is_draw, is_noise
+from gradrepair.analysis.training.frames import Frame, calls_in, text_key
+from gradrepair.analysis.training.operations import Role
+from gradrepair.analysis.training.program import Program
+from gradrepair.model import Reading
+from gradrepair.verify.conditions import Patch, Refusal
+from gradrepair.verify.conditions._versions import Versions, guards, quoted, versions_of
+
+
+def refusals(patch: Patch) -> Iterator[Refusal]:
+    versions = versions_of(patch)
+    for statement, calls in _repeated(versions, anew=Reading.RECOMPUTED in patch.readings).items():
+        if reason := _changed_state(versions, statement, calls) or _new_sample(versions, statement, calls):
+            yield versions.refusal(statement, reason)
+
+
+def repeats_a_module(patch: Patch) -> bool:
+    """The patch calls a module more often, so any batch statistics in it move more often."""
+    versions = versions_of(patch)
+    program, calls = versions.after, _repeated(versions, anew=Reading.RECOMPUTED in patch.readings).values()
+    every = (call for made in calls for call in made)
+    names = ((call, program.naming.of(call.func, Frame(program.project.scope(call)))) for call in every)
+    return any(program.witnessed.leaves(named) or program.calls.functions(call) for call, named in names)
+
+
+def _repeated(versions: Versions, *, anew: bool) -> dict[ast.stmt, list[ast.Call]]:
+    """The calls that the patch adds, or with `anew` also those that it puts in another loop, branch or function."""
+
+    def counted(statements: list[ast.stmt], program: Program) -> Iterator[tuple[object, ast.stmt, ast.Call]]:
+        for statement in statements:
+            place = (program.calls.statement_key(statement)[0], guards(statement, program)) if anew else None
+            yield from (((place, _spelled(call)), statement, call) for call in calls_in(statement))
+
+    old = [each for body in versions.bodies for each in counted(body.old, versions.before)]
+    new = [each for body in versions.bodies for each in counted(body.new, versions.after)]
+    more = Counter(key for key, _, _ in new) - Counter(key for key, _, _ in old)
+    unchanged = Counter((key, text_key(statement)) for key, statement, _ in old)
+    existing = {_spelled(call) for _, _, call in old}
+    found: dict[ast.stmt, list[ast.Call]] = {}
+    for key, statement, call in new:
+        unchanged[key, text_key(statement)] -= 1
+        if key in more and unchanged[key, text_key(statement)] < 0 and (anew or _spelled(call) in existing):
+            found.setdefault(statement, []).append(call)
+    return found
+
+
+def _spelled(call: ast.Call) -> str:
+    """What is called: `model`, `torch.randn`, or the method of a computed value."""
+    is_computed = any(isinstance(node, ast.Call) for node in ast.walk(call.func))
+    return callee(call) if is_computed else ast.unparse(call.func)
+
+
+def _changed_state(versions: Versions, statement: ast.stmt, calls: list[ast.Call]) -> str | None:
+    effects = versions.after.effects
+    inner = (each for function in effects.functions_run_by(calls) for each in effects.lasting_changes(function))
+    if change := next(inner, None):
+        return f"runs {quoted(calls[-1])} more often, and with it {versions.quote(change)}"
+    if effects.changes_state(statement) and not any(map(versions.after.calls.is_own, calls)):
+        return f"runs {quoted(statement)} more often, which changes state"
+    return None
+
+
+def _new_sample(versions: Versions, statement: ast.stmt, calls: list[ast.Call]) -> str | None:
+    program = versions.after
+    if draw := next((call for call in calls if _draws_data(call) and not program.calls.functions(call)), None):
+        return f"draws {quoted(draw)} anew, in place of the sample that the program had"
+    flow = flow_of(program.project.unit(statement), statement)
+    spelled = set(map(ast.unparse, calls))
+    twins = [
+        each for each in flow.statements if each is not statement and spelled & set(map(ast.unparse, calls_in(each)))
+    ]
+    inner = [node for function in program.effects.functions_run_by(calls) for node in function.nodes]
+    pick = next((node for node in (*calls, statement, *twins, *inner) if is_pick(node)), None)
+    if pick is None:
+        return None
+    ends = _ends(program, flow)
+    mixed = any(statement in inputs and not inputs.isdisjoint(twins) for inputs in (_inputs(flow, end) for end in ends))
+
+    def passes_graph_on(user: ast.stmt) -> bool:
+        is_new = all(text_key(user) != text_key(each) for body in versions.bodies for each in body.old)
+        has_run = program.calls.statement_key(user) in program.witnessed.ran
+        return has_run or is_new or program.witnessed.is_unseen(user, program.calls)
+
+    if mixed or outcomes(flow, statement, passes_graph_on).intersection(ends) & _builds_on(flow, statement, ends):
+        return f"would pick anew at {versions.quote(pick)}, but the loss keeps what came of the earlier pick"
+    return None
+
+
+def _draws_data(call: ast.Call) -> bool:
+    return is_noise(callee(call)) or (is_draw(callee(call)) and callee(call).startswith("sample"))
+
+
+def _ends(program: Program, flow: Flow) -> list[ast.stmt]:
+    """The function's statements that run a backward, or hand a value back."""
+    points = program.outline.of(Role.BACKWARD, Role.GRAD)
+    callers = (program.project.statement(frame.call) for point in points for frame in point.frame.chain if frame.call)
+    training = {*(point.statement for point in points), *callers}
+    return [each for each in flow.statements if each in training or isinstance(each, ast.Return)]
+
+
+def _builds_on(flow: Flow, statement: ast.stmt, ends: list[ast.stmt]) -> set[ast.stmt]:
+    return {end for end in ends if statement in flow.feeding(end)}
+
+
+def _inputs(flow: Flow, end: ast.stmt) -> set[ast.stmt]:
+    """All that the statement's value depends on, with or without a graph."""
+    found, waiting = {end}, [end]
+    for statement in waiting:
+        paths = flow.reads(statement)
+        origins = {each for path in paths for each in flow.definitions(statement, path)}
+        more = {each for each in origins if overlap(paths, flow.binds(each))} - found
+        found |= more
+        waiting += more
+    return found
