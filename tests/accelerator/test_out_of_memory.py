@@ -52,6 +52,7 @@ def test_every_wording_is_known_however_much_follows(line):
         (1, "skipped a batch: CUDA out of memory\nKeyError: 'label'"),
         (1, "    except torch.OutOfMemoryError:\nKeyError: 'label'"),
         (1, "RuntimeError: CUDA error: an illegal memory access was encountered"),
+        (1, "RuntimeError: the program was killed (SIGKILL), most likely for running out of memory"),  # a skipped cell
         (-signal.SIGSEGV, ""),
     ],
 )

@@ -25,11 +25,11 @@ _RAISED = re.compile(
 )
 _NO_MEMORY = re.compile(
     r"MemoryError(?!: Parser)"  # Python's, NumPy's and torch.OutOfMemoryError
-    r"|out of (?:\w+ )?memory"  # CUDA's allocator, runtime and driver, NCCL, HIP, XPU and MPS
+    r"|(?<!ran )(?<!running )out of (?:\w+ )?memory"  # CUDA's allocator, runtime and driver, NCCL, HIP, XPU and MPS
     r"|DefaultCPUAllocator: |Cannot allocate memory|std::bad_alloc"
     r"|_STATUS_ALLOC_FAILED|_ALLOCATION_FAILED|CUFFT_ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
     r"|Invalid buffer size: [\d.]+ Gi?B"  # MPS
-    r"|SIGKILL|killed by signal: Killed"
+    r"|with signal SIGKILL|Signal 9 |killed by signal: Killed"
 )
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 
