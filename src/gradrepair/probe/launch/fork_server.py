@@ -20,12 +20,13 @@ from importlib import import_module
 from typing import Any
 
 from .. import sandbox
+from ..scratch import remove
 from ..sending import trackers
 from ..warm import preload
 from . import processes, supervisor
 
 _USED_BY_RUNS = (
-    *(".notebook", "..sending._kernel", "..sandbox._warden", "..sandbox._native"),
+    *(".notebook", "..sending.native", "..sandbox._warden", "..sandbox._native"),
     *("..sandbox._landlock", "..sandbox._moves", "..sandbox._overlay", "..sandbox._redirect"),
 )
 
@@ -43,7 +44,7 @@ def main() -> None:
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         processes.kill_descendants()
-        sandbox.remove(scratch)
+        remove(scratch)
         os._exit(0)
 
 

@@ -18,7 +18,7 @@ from .history import Event
 from .lazy_copy import Copy
 from .trails import Trail, Trails
 
-_COPIED_AT_ONCE = 2**15  # bytes; up to here a copy on the CPU is quicker than a checksum
+_COPIED_AT_ONCE = 2**16  # bytes; on the CPU, a checksum of so few takes several times as long as a copy
 
 
 @dataclass
@@ -66,7 +66,7 @@ class Saved:
         self.slot = slot  # which of its node's saves this is
         self.requires_grad = original.requires_grad
         self.leaf = original if self.requires_grad and original.is_leaf else None  # `.data = ...` shows only here
-        self.is_weight = False  # off the CPU: a view of something that outlives the graph
+        self.is_weight = False  # a view of something that outlives the graph; not asked of a small tensor on the CPU
         self.version = internals.version(original)
         self.trail = trail
         self.copy: Copy | None = None
@@ -115,6 +115,16 @@ class Saved:
             self.copy.let_go()
             self._shape, self._tensor, self.leaf = self._tensor.shape, memory.hollow(self._tensor), None
 
+    def forget(self) -> None:
+        """Give up the values for good."""
+        self.let_go()
+        if self._shape is not None:
+            self.copy = None
+
+    @property
+    def is_forgotten(self) -> bool:
+        return self.copy is None and self._shape is not None
+
 
 @dataclass
 class Change:
@@ -146,10 +156,13 @@ class Saves:
         self._number = self._slot = -1
         self._bytes = 0
         self._offloading = False
+        self._last_used: weakref.WeakKeyDictionary[Saved, int] = weakref.WeakKeyDictionary()  # of those only we keep
         self._offload_later: list[Saved] = []
         self._offloaded: weakref.WeakSet[Copy] = weakref.WeakSet()
         self.count = 0
+        self.iteration = 0  # of the backward that is under way
         self.changes: list[Change] = []
+        self.on_forgotten: Callable[[], None] = lambda: None  # ends the run
         self.on_first: Callable[[], None] = lambda: None
         self.on_save: Callable[[Saved], None] | None = None
 
@@ -179,8 +192,13 @@ class Saves:
         if address and tensor.layout == torch.strided and not tensor.is_nested:
             small = keeper is Keeper.AUTOGRAD and tensor.is_cpu and tensor.nbytes <= _COPIED_AT_ONCE
             saved.copy = self._copy(saved, address, at_once=small or polled)
+            if keeper is Keeper.AUTOGRAD and not small:
+                base = internals.base_of(tensor)
+                is_parameter = isinstance(base, torch.nn.Parameter)
+                saved.is_weight = is_parameter or (base.requires_grad and base.is_leaf)
+                if is_parameter and tensor.is_cpu and saved.copy.wanted:
+                    saved.copy.preserve()  # saved again, as in a recurrent loop, where comparing bytes is quicker
             saved.copy.wanted |= keeper is not Keeper.NOBODY
-            saved.is_weight = not tensor.is_cpu and _is_weight(tensor)
         if self.on_save is not None:
             self.on_save(saved)
         if keeper is not Keeper.AUTOGRAD and not polled:
@@ -188,6 +206,7 @@ class Saves:
         return saved
 
     def unpack(self, saved: Saved) -> torch.Tensor:
+        self.note_use(saved)
         tensor, moved = saved.tensor(), _moved_leaf(saved)
         change = self.change(saved, moved)
         if self._offloading and saved.is_on_device and not saved.is_weight:
@@ -200,6 +219,21 @@ class Saves:
             tensor = self.bridge(change, saved.as_saved(), tensor)
         assert tensor is not None
         return tensor
+
+    def note_use(self, saved: Saved) -> None:
+        """Call when a backward needs this save."""
+        if saved.is_forgotten:
+            self.on_forgotten()
+        large = saved.copy is not None and saved.copy.nbytes > _COPIED_AT_ONCE
+        if large and (self._offloading or saved in self._last_used):
+            self._last_used[saved] = self.iteration
+
+    def forget_unused(self) -> None:
+        """Drop the large saves that only we keep and this iteration has not used, as `losses.append(loss)` leaves."""
+        for saved, iteration in list(self._last_used.items()) if not self._plan.keep_old_graphs else ():
+            if iteration < self.iteration:
+                del self._last_used[saved]
+                saved.forget()
 
     def change(self, saved: Saved, moved: torch.Tensor | None = None) -> Change | None:
         """How a save has changed, if it has. `moved` is its leaf, where that has been given other memory."""
@@ -260,7 +294,7 @@ class Saves:
         copies, found = self._unblamed.get(address, {}), []
         for view, reference in list(copies.items()):
             copy = reference()
-            if copy is not None and _lies_at(copy, address):
+            if copy is not None and copy.lies_at(address):
                 found.append((view, copy))
             else:
                 copies.pop(view, None)
@@ -292,12 +326,12 @@ class Saves:
             copies = self._unblamed[address] = {}
         reference = copies.get(view)
         copy = reference() if reference is not None else None
-        if copy is None or not _lies_at(copy, address) or copy.is_outdated():
+        if copy is None or not copy.lies_at(address) or copy.is_outdated():
             if len(copies) % 64 == 63:
                 self._unblamed[address] = copies = dict(_alive(copies))
             copy = Copy(tensor, saved.version, lazy=not at_once and memory.is_plain(tensor))
             copies[view] = weakref.ref(copy)
-            self._bytes += memory.compact(tensor).nbytes
+            self._bytes += copy.nbytes
         elif at_once:
             copy.preserve()
         return copy
@@ -316,11 +350,6 @@ def _moved_leaf(saved: Saved) -> torch.Tensor | None:
     return saved.leaf.detach() if saved.leaf.data_ptr() != tensor.data_ptr() else None
 
 
-def _is_weight(tensor: torch.Tensor) -> bool:
-    base = internals.base_of(tensor)
-    return isinstance(base, torch.nn.Parameter) or (base.requires_grad and base.is_leaf)
-
-
 def _is_work_space(saved: Saved, node: Any) -> bool:
     """Whether a silent change is PyTorch's own, to something that it saves and then fills or updates."""
     name = type(node).__name__
@@ -331,11 +360,6 @@ def _is_work_space(saved: Saved, node: Any) -> bool:
     if "Rnn" in name:
         return saved.dtype == torch.uint8
     return "Rrelu" in name or "FusedMovingAvg" in name
-
-
-def _lies_at(copy: Copy, address: int) -> bool:
-    original = copy.original()
-    return original is not None and memory.address(original) == address
 
 
 def _alive(copies: dict[Any, weakref.ref[Copy]]) -> Iterator[tuple[Any, weakref.ref[Copy]]]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 
 from .. import sending
 from ..run import Run
+from ..scratch import remove
 
 _HAS_WARDEN = "has-warden"
 
@@ -61,17 +61,22 @@ def enter(run: Run, extra_files: dict[str, bytes]) -> None:
 def _start_warden(run: Run) -> bool:
     if sys.platform != "linux":
         return False
-    from ..sending import _kernel
+    from ..sending import native as sending_rules
     from . import _native, _warden
 
     for_files = _native.rules(run) if run.sandbox == "landlock" else []
-    rules = [*for_files, *(() if run.allow_sending else _kernel.rules(run))]
+    rules = [*for_files, *(() if run.allow_sending else sending_rules.rules(run))]
     started = bool(rules) and _warden.start(rules)
     if started and for_files:
         os.mkdir(os.path.join(run.private, _HAS_WARDEN))
     elif for_files:
         run.report("no-warden")
     return started
+
+
+def covers_other_programs(run: Run) -> bool:
+    """Whether C libraries and programs other than Python see the run's view of the files too."""
+    return run.sandbox == "overlay" or os.path.exists(os.path.join(run.private, _HAS_WARDEN))
 
 
 def redirect_python(run: Run) -> None:
@@ -83,17 +88,4 @@ def redirect_python(run: Run) -> None:
     else:
         from . import _redirect
 
-        _redirect.install(run, native_is_covered=os.path.exists(os.path.join(run.private, _HAS_WARDEN)))
-
-
-def remove(folder: str) -> None:
-    """Delete a tree whatever its permissions, never following a link out of it."""
-    with contextlib.suppress(OSError):
-        os.chmod(folder, 0o700)
-        for entry in list(os.scandir(folder)):
-            if entry.is_dir(follow_symlinks=False):
-                remove(entry.path)
-            else:
-                with contextlib.suppress(OSError):
-                    os.unlink(entry.path)
-        os.rmdir(folder)
+        _redirect.install(run, native_is_covered=covers_other_programs(run))
