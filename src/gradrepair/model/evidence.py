@@ -63,6 +63,8 @@ class Holder:
     mixed: bool = False  # the innermost container also holds things that are not tensors
     old: int = 0  # how many of its tensors carry old graph now; 0 if the state has already been replaced
     reset_method: str | None = None  # the owner's, as spiking neurons and other stateful layers have one
+    module: str | None = None  # how the frame spells the outermost module among whose `modules()` the owner is
+    beside: tuple[str, ...] | None = None  # for a list, the frame's other lists of the same length; None if unknown
 
     @property
     def key(self) -> str:

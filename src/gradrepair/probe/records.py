@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..model.facts import Facts
 from ..model.site import Stack
@@ -25,6 +25,21 @@ SKETCH_WIDTH = 16
 _ROW = 1 + 2 * SKETCH_WIDTH
 
 
+class Restart(NamedTuple):
+    """A statement at which state starts afresh."""
+
+    path: str  # as code objects have it
+    first_line: int
+    last_line: int
+    after: bool = False  # once the statement has run, and not before it
+    since_line: int = 0  # where the first values are noted, if by the statement they are gone
+    variables: Sequence[str] = ()  # get their first values back
+    attributes: Sequence[str] = ()  # so do these, spelled `Class.attribute`, in every object of that class
+    of_self: bool = False  # or only in the object whose method runs
+    emptied: Sequence[str] = ()  # expressions for lists
+    cloned: str = ""  # a variable that gets a copy of its tensor, so that a write spares the other names
+
+
 @dataclass(frozen=True)
 class Setup:
     """How a run departs from the program as written."""
@@ -32,6 +47,7 @@ class Setup:
     frozen: bool = False  # undo every update, and make each forward pass repeatable
     truncate: bool = False  # pass no gradient into state from earlier iterations
     hold: Sequence[Sequence[str]] = ()  # pass none between these pairs of statements: one made a value, one used it
+    restarts: Sequence[Restart] = ()
     unmute: Sequence[str] = ()  # operations at which a muted term gets a weight
     jitter: bool = False  # disturb the last bits of each gradient, to see how far rounding spreads
     bridge_silent: bool = True  # False: leave silent faults as PyTorch does

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from gradrepair.diagnose.meanings import recomputed
 from gradrepair.model import Fault, Reading, Site, Verdict
+from gradrepair.probe.records import Setup
 from gradrepair.source import Workspace
 from gradrepair.verify import soundness
 from gradrepair.verify.agreement import compare
 from gradrepair.verify.conditions import Coverage, Patch, refusals
 from gradrepair.verify.diagnosis import Diagnosis
-from gradrepair.verify.observed import Observed
+from gradrepair.verify.observed import Observed, observed
 from gradrepair.verify.reach import reach_difference
 from gradrepair.verify.runs import Runs, code_name
 from gradrepair.verify.trace import Run
@@ -75,12 +76,22 @@ def judge_edit(
     setup = diagnosis.setup(before, readings)
     if failure := soundness.failure(reference, runs.get(before, setup)):
         return Verdict("undecided", f"there is no reference: {failure.reason}", readings, run.device)
+    if Reading.RESET in readings and _outlasts_the_reset(diagnosis, before, setup):
+        return Verdict("undecided", "there is no reference: the state could not be made to start afresh", readings)
     verdict = compare(runs, before, setup, runs.get(after, diagnosis.setup(after, readings)))
     if verdict.proven and setup.frozen:
         verdict = _check_beyond_frozen(diagnosis, before, after, mended) or verdict
     if verdict.proven:
         verdict = reach_difference(runs, before, setup, after, diagnosis.setup(after, readings)) or verdict
     return replace(verdict, readings=readings)
+
+
+def _outlasts_the_reset(diagnosis: Diagnosis, before: Workspace, setup: Setup) -> bool:
+    """Whether the reference still meets old graph where its state should start afresh."""
+    faults = (seen for seen in diagnosis.faults(before) if seen.facts.remade)
+    reset = {seen.key for seen in faults if Reading.RESET in diagnosis.settled(before, seen).fault.readings}
+    traces = diagnosis.runs.get(before, setup).traces
+    return any(observed(facts, trace, before).key in reset for trace in traces for facts in trace.faults)
 
 
 def _check_beyond_frozen(

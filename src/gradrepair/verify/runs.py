@@ -99,7 +99,7 @@ class Runs:
         granted, first_count = self._escalations.get(identity, Escalations()), self.count
 
         def plan() -> Mapping[str, object]:
-            cuts = self._extent.trace_all_lines or setup.truncate or bool(setup.hold)
+            cuts = self._extent.trace_all_lines or setup.truncate or bool(setup.hold or setup.restarts)
             asked = replace(self._extent, **vars(setup), trace_all_lines=cuts, edited=spans, follow_edits=follows)
             return vars(granted.added_to(asked))
 

@@ -11,15 +11,18 @@ after the step. A state that starts as `None`, or is at times a plain number, ke
 
 import ast
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from gradrepair.analysis.access import Function, assigned, callee, dotted, local_names, occurrences
 from gradrepair.analysis.blocks import Place, block_of, place_of
+from gradrepair.analysis.carried_state import CarriedState
 from gradrepair.analysis.flow import Flow
 from gradrepair.analysis.timeline import Timeline
 from gradrepair.model import Candidate, Fault, Holder, Idiom, Reading
 from gradrepair.source import Rewrite, Workspace
 from gradrepair_transforms._helpers.order.detaching import Shape, define_helper, detach, detached
 from gradrepair_transforms._helpers.order.maybe_not_tensor import may_be_plain, may_be_plain_after, values_of
+from gradrepair_transforms._helpers.order.objects import are_numbered, for_each_owner
 from gradrepair_transforms._helpers.order.rewrites import Rewrites, listed
 from gradrepair_transforms._helpers.order.state import (
     attributes_by_source,
@@ -74,6 +77,11 @@ def _after_step(
             continue
         sources = {dotted(store.value) for holder in replaced for store in stores_of(timeline, holder)}
         rest = [each for each in state if each not in replaced and each.expression not in sources]
+        in_objects = [each for each in rest if each.attribute]
+        if are_numbered(in_objects):
+            rest = [each for each in rest if each not in in_objects]
+            detaching = partial(_detaching_attributes, rewrite, guarded or _may_start_plain(timeline, in_objects))
+            rewrite.insert_after(end, for_each_owner(place.unit, in_objects, detaching))
         names = [each.expression for each in rest]
         plain = [each for each in rest if guarded or _may_end_plain(timeline, flow, end, each)]
         if (any_shape and rest) or any(each.containers for each in plain):
@@ -87,8 +95,24 @@ def _after_step(
         _declare_globals(flow, names, rewrite)
         if rest:
             rewrite.insert_after(end, joint if len(joint) <= _WIDEST_JOINT_LINE else "\n".join(lines))
-        summary = f"detach {listed(each.expression for each in replaced + rest)} after the step"
+        summary = f"detach {listed(each.expression for each in replaced + rest + in_objects)} after the step"
         yield rewrites.candidate(summary, Reading.TRUNCATED, idiom)
+
+
+def _may_start_plain(timeline: Timeline, holders: Sequence[Holder]) -> bool:
+    """Whether a layer that no iteration has called yet may still hold a number, or `None`."""
+    state = CarriedState(timeline.fault, timeline.workspace)
+    places = [trail[-1] for trail in state.made if trail]
+    return any(
+        state.is_in_library(holder) or any(_may_be_none(place, f"self.{holder.attribute}") for place in places)
+        for holder in holders
+        if holder.module
+    )
+
+
+def _detaching_attributes(rewrite: Rewrite, guarded: bool, owner: str, holders: Sequence[Holder]) -> list[str]:
+    shapes = {f"{owner}.{each.attribute}": Shape(each.containers, guarded or Shape.of(each).mixed) for each in holders}
+    return [f"{name} = {detached(rewrite, name, shape)}" for name, shape in shapes.items()]
 
 
 def _may_end_plain(timeline: Timeline, flow: Flow, end: ast.stmt, holder: Holder) -> bool:

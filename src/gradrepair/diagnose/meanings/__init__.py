@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from gradrepair.diagnose.case import Case, Faults, Opinion, Possible, RuledOut
-from gradrepair.diagnose.meanings import as_written, held_constant, recomputed, truncated
+from gradrepair.diagnose.meanings import as_written, held_constant, recomputed, reset, truncated
 from gradrepair.model import Fault, Reading
 from gradrepair.probe.records import Setup
 
@@ -24,7 +24,7 @@ class _Module(Protocol):
 
 
 # In the order that they are asked. Where nothing else tells, the earlier is the likelier.
-_MODULES: tuple[_Module, ...] = (truncated, as_written, held_constant, recomputed)
+_MODULES: tuple[_Module, ...] = (truncated, reset, as_written, held_constant, recomputed)
 
 UsersWord = Callable[[str], str | None]
 """From the question that a fault poses to the name of the meaning that the user has chosen, if any."""

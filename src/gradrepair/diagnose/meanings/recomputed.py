@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from gradrepair.diagnose.case import Case, Faults, Opinion, Possible, RuledOut
 from gradrepair.diagnose.classifier import is_reused
+from gradrepair.diagnose.meanings import truncated
 from gradrepair.model import Meaning, Reading
 from gradrepair.model.facts import OldGraphUse
 from gradrepair.probe.records import Setup
@@ -32,7 +33,7 @@ def consider(case: Case) -> Iterator[Opinion]:
 
 def is_open(case: Case) -> bool:
     """Whether the old value is neither state nor what a step between two backwards left behind."""
-    is_state = case.facts.remade and not any(opinion.kind for opinion in case.earlier if isinstance(opinion, RuledOut))
+    is_state = case.facts.remade and not truncated.may_be_stale_forward(case)
     return not is_state and not case.is_possible(Reading.AS_WRITTEN)
 
 

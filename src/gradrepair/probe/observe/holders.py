@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -22,9 +23,8 @@ def find(frames: Iterable[FrameType], matters: Callable[[int], bool], old_below:
     """Holders of tensors whose node's number `matters`. Numbers under `old_below` count as old."""
     found = []
     for index, frame in enumerate(reversed(list(frames))):
-        for reached in scope.walk(frame):
-            if reached.is_item:
-                continue
+        named = [reached for reached in scope.walk(frame) if not reached.is_item]
+        for reached in named:
             held = [each for each in _tensors(reached.value, ()) if matters(each[0])]
             if held:
                 _, containers, mixed = held[0]
@@ -39,9 +39,29 @@ def find(frames: Iterable[FrameType], matters: Callable[[int], bool], old_below:
                         mixed=mixed,
                         old=sum(number < old_below for number, _, _ in held),
                         reset_method=_reset_method(reached.owner) if owner else None,
+                        module=_outermost_module(reached, named),
+                        beside=_lists_beside(reached, named),
                     )
                 )
     return tuple(found)
+
+
+def _outermost_module(holder: scope.Reached, named: Sequence[scope.Reached]) -> str | None:
+    if not scope.is_module(holder.owner):
+        return None
+    around = (each for each in named if holder.expression.startswith((f"{each.expression}.", f"{each.expression}[")))
+    modules = (each for each in around if scope.is_module(each.value))
+    return next(
+        (each.expression for each in modules if any(holder.owner is part for part in each.value.modules())), None
+    )
+
+
+def _lists_beside(holder: scope.Reached, named: Sequence[scope.Reached]) -> tuple[str, ...]:
+    """The other lists that are as long as the holder, and so may be filled in step with it."""
+    if type(holder.value) not in (list, deque):
+        return ()
+    lists = (each for each in named if type(each.value) in (list, deque) and each.value is not holder.value)
+    return tuple(each.expression for each in lists if len(each.value) == len(holder.value))
 
 
 def _reset_method(owner: Any) -> str | None:

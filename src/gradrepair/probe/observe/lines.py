@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 from .. import internals
 from ..records import Needs, Plan
 from .lazy_copy import Copy
+from .restarts import Restarts
 from .saves import Saved, Write
 from .trails import USER, Trail, Trails
 
@@ -37,6 +38,7 @@ class Lines:
         self._polled: list[weakref.ref[Copy]] = []
         self._tracing = False
         self._thread = threading.get_ident()
+        self._restarts = Restarts(plan.restarts) if plan.restarts else None
         self.following = False
         self.tracing_was_paused = False  # so an edit may have run unseen
         self.starts: list[int] = []  # the number of the first node of each run of a statement
@@ -112,6 +114,10 @@ class Lines:
             self.stop_following()
         if self._tires() or not (self.following or self.untaken):
             self._doze()
+
+    def restart_state(self, frame: FrameType, finished_line: int, event: str) -> None:
+        if self._restarts is not None and event in ("line", "return"):
+            self._restarts.on_line(self._trails.path(frame.f_code), frame, finished_line, event == "return")
 
     def _tires(self) -> bool:
         if self._plan.trace_during_loading or (self.following and self._has_graph):
@@ -196,5 +202,6 @@ class _Frame:
 
     def __call__(self, frame: FrameType, event: str, argument: Any) -> _Frame:
         self._lines.on_line(frame, self._line)
+        self._lines.restart_state(frame, self._line, event)
         self._line = frame.f_lineno
         return self

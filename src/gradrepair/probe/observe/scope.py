@@ -77,7 +77,7 @@ def name_leaves(frames: Iterable[FrameType], leaves: Leaves) -> None:
         loose = []
         for reached in walk(frame, 3):
             prefix = reached.expression.removeprefix("self.")
-            if _is(reached.value, torch.nn.Module) and "_parameters" in vars(reached.value):
+            if is_module(reached.value):
                 for name, parameter in reached.value.named_parameters():
                     leaf = leaves.of(parameter)
                     leaf.name = leaf.name or (name if prefix == "self" else f"{prefix}.{name}")
@@ -98,7 +98,7 @@ def _spellings(frame: FrameType, leaves: Leaves, wanted: int) -> Iterator[Spelli
 
 
 def _parameters(value: Any) -> tuple[Literal["module", "optimizer", "sequence", "tensor"], list[torch.Tensor]]:
-    if _is(value, torch.nn.Module) and "_parameters" in vars(value):
+    if is_module(value):
         return "module", list(value.parameters())
     if _is(value, torch.optim.Optimizer):
         return "optimizer", [tensor for group in getattr(value, "param_groups", ()) for tensor in group["params"]]
@@ -107,6 +107,11 @@ def _parameters(value: Any) -> tuple[Literal["module", "optimizer", "sequence", 
     if _is(value, (list, tuple)) and all(map(_is_leaf, value)):
         return "sequence", list(value)
     return "sequence", []
+
+
+def is_module(value: Any) -> bool:
+    """False for one whose constructor is still to run."""
+    return _is(value, torch.nn.Module) and "_parameters" in vars(value)
 
 
 def _is(value: Any, kind: Any) -> bool:
@@ -154,7 +159,7 @@ _MODULE_FIELDS = frozenset(vars(torch.nn.Module()))
 
 
 def _holds_tensors(value: Any) -> bool:
-    return _is(value, torch.Tensor) or type(value) in SEQUENCES
+    return _is(value, torch.Tensor) or type(value) in (*SEQUENCES, dict)
 
 
 def _items(base: str, items: Iterable[tuple[Any, Any]]) -> Iterator[Reached]:

@@ -7,17 +7,19 @@ from collections.abc import Iterator
 from gradrepair.analysis.access import Function, callee, dotted, same
 from gradrepair.analysis.aliases import Aliases, Copy, Reader
 from gradrepair.analysis.callables import Code, arguments, default_value
+from gradrepair.analysis.carried_state import CarriedState
 from gradrepair.analysis.changes import copied, nodes_of, without_copies
 from gradrepair.analysis.containers import values_given
 from gradrepair.analysis.indexing import is_number
 from gradrepair.analysis.views import base
+from gradrepair.model import Reading
 from gradrepair.verify.conditions import Patch, Refusal
 from gradrepair.verify.conditions._writes import Change, LostWrite, change_of, meant_for_a_copy
 
 
 def refusals(patch: Patch) -> Iterator[Refusal]:
     change = change_of(patch)
-    exempt = set(_on_the_way_to_such_writes(change))
+    exempt = set(_on_the_way_to_such_writes(change)) | set(_that_start_afresh(patch, change))
     stored = {ast.unparse(value) for write in change.lost_writes if (value := _stored_by(write))}  # copied before too
     later_writes = bool(change.write_faults)
     for copy in _copies_only_in(change.added, change.removed):
@@ -35,6 +37,17 @@ def refusals(patch: Patch) -> Iterator[Refusal]:
     for copy in _no_longer_copied_in(change):
         if reader := change.aliases_after.reader_of_copy(copy, later_writes=True):
             yield Refusal(change.site_near(copy.original), _no_longer_copies(copy, reader))
+
+
+def _that_start_afresh(patch: Patch, change: Change) -> Iterator[ast.expr]:
+    """The new copies for a second name whose write, under `reset`, the first name is meant to miss."""
+    for fault in patch.faults if Reading.RESET in patch.readings else ():
+        if alias_write := CarriedState(fault, patch.before).alias_write:
+            place, alias, _ = alias_write
+            for statement in change.added_in_scope_of(place.statement):
+                match statement:
+                    case ast.Assign(targets=[ast.Name(id=name)], value=value) if name == alias:
+                        yield from filter(None, map(copied, ast.walk(value)))
 
 
 def _no_longer_copies(copy: Copy, reader: Reader) -> str:
