@@ -1,134 +1,79 @@
-"""State that was meant to start afresh is explained. State that is meant to last is still truncated."""
+"""The reference of the meaning `reset`, on real runs: what it proves, and what it refuses."""
 
-import pytest
+from records import FIXTURES, changed_lines, sources
 
-from gradrepair.model import Reading
-
-PROGRAM = """\
-import torch
-from torch import nn
-
-class Net({base}):
-    def __init__(self):
-        super().__init__()
-        self.cell = nn.GRUCell(3, 4)
-        self.state = self.blank()
-
-    def blank(self):
-        return torch.zeros(2, 4)
-
-    def forward(self, x):
-        self.state = self.cell(x, self.state)
-        return self.state
-{methods}
-net = Net()
-opt = torch.optim.SGD(net.parameters(), lr=0.1)
-for epoch in range(2):
-    {each_epoch}
-    for step in range(4):
-        {each_step}
-        opt.zero_grad()
-        net(torch.randn(2, 3)).square().mean().backward()
-        opt.step()
-"""
-RESET = "\n    def forget(self):\n        self.state = self.blank()\n"
-RESET_ALL = RESET + "\ndef forget_all(net):\n    net.forget()\n"
-
+SPIKING = {name: content.decode() for name, content in sources(FIXTURES / "reset-state" / "spiking").items()}
 NEURON = """\
 import torch
 
 class Neuron(torch.nn.Module):
-    potential = 0.0
+    def __init__(self):
+        super().__init__()
+        self._memories = {"potential": 0.0}
 
     def reset(self):
-        self.potential = 0.0
+        self._memories["potential"] = 0.0
 
     def forward(self, x):
-        self.potential = 0.9 * self.potential + x
-        return self.potential.sigmoid()
+        self._memories["potential"] = 0.9 * self._memories["potential"] + x
+        return self._memories["potential"].sigmoid()
 """
-SPIKING = """\
+WITH_A_LIBRARY = """\
 import sys
 sys.path.insert(0, "site-packages")
 import torch
 from neurons import Neuron
-net = torch.nn.Sequential(torch.nn.Linear(3, 4), Neuron())
+net = torch.nn.Sequential(torch.nn.Linear(3, 4), Neuron(), torch.nn.Linear(4, 2), Neuron())
 opt = torch.optim.SGD(net.parameters(), lr=0.1)
-for step in range(6):
+for step in range(4):
     opt.zero_grad()
-    net(torch.randn(2, 3)).mean().backward()
+    sum(net(x) for x in torch.randn(2, 2, 3)).mean().backward()
     opt.step()
+"""
+IN_A_FUNCTION = """\
+import torch
+
+def train(cell, opt):
+    h = torch.randn(2, 4)
+    for sequence in torch.randn(4, 3, 2, 3):
+        for x in sequence:
+            h = cell(x, h)
+        opt.zero_grad()
+        h.square().mean().backward()
+        opt.step()
+
+cell = torch.nn.GRUCell(3, 4)
+train(cell, torch.optim.SGD(cell.parameters(), lr=0.1))
 """
 
 
-def program(**parts):
-    return PROGRAM.format(**{"base": "nn.Module", "methods": "", "each_epoch": "pass", "each_step": "pass", **parts})
+def spiking_with(old, new):
+    return {"train.py": SPIKING["train.py"].replace(old, new)}
 
 
-@pytest.mark.parametrize(
-    ("files", "advice"),
-    [
-        (program(each_step="net.hidden = torch.zeros(2, 4)"), "`net.hidden` is reset, but nothing reads it"),
-        (program(each_step="state = net.blank()"), "`state` is reset, but nothing reads it"),
-        (program(each_step="net.blank()"), "the result of `net.blank()` is dropped"),
-        (program(methods=RESET), "`forget` would reset `net.state`, but is never called"),
-        (program(methods=RESET_ALL), "`forget_all` would reset `net.state`, but is never called"),
-        (program(methods=RESET, each_step="net.forget"), "`net.forget` lacks its parentheses"),
-        (program(each_step="net.stat = None"), "`net.stat` is reset, but nothing reads it"),
-        (program(methods=RESET.replace("self.state", "state"), each_step="net.forget()"), "`state` is reset"),
-        (program().replace("= self.blank()", "= torch.zeros(2, 4)"), "`blank` would reset `net.state`, but is never"),
-        ({"train.py": SPIKING, "site-packages/neurons.py": NEURON}, "Neuron keeps `potential` from call to call"),
-    ],
-    ids=[
-        "misspelt",
-        "variable",
-        "dropped",
-        "uncalled",
-        "caller-uncalled",
-        "no-call",
-        "none",
-        "no-self",
-        "maker",
-        "installed",
-    ],
-)
-def test_a_reset_that_never_takes_effect_is_named_and_nothing_is_detached(project, files, advice):
-    result = project.repair(files)
+def test_a_written_reset_is_right_on_the_users_word_and_undecided_without(project):
+    patched = spiking_with("optimizer.step()\n", "optimizer.step()\n    model[1].charge = model[3].charge = 0\n")
+    unasked = project.verify(SPIKING, patched)
 
-    assert not result.workspace.changed()
-    assert advice in result.repairs[0].fault.advice
-    assert project.repair(files, reading=Reading.TRUNCATED).proven
+    assert (unasked.outcome, unasked.choice) == ("undecided", "reset")
+    assert project.verify(SPIKING, patched, choose="reset").proven
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        program(),
-        program(methods=RESET, each_epoch="net.forget()"),
-        program(methods=RESET_ALL, each_epoch="forget_all(net)"),
-        program(each_step="target = torch.zeros(2, 4); print(target.sum())"),
-        program(methods=RESET, base="nn.Sequential"),
-        program(each_step="print(net.blank().shape)"),
-        program(each_step="padding = torch.zeros(3)"),
-        program(methods=RESET + RESET.replace("forget", "clear"), each_epoch="net.forget()"),
-        program(methods=RESET.replace("self.blank()", "torch.load('state.pt')")),
-        program(methods=RESET + "        return [self(x) for x in torch.randn(5, 2, 3)]\n"),
-    ],
-    ids=[
-        "no-reset",
-        "each-epoch",
-        "through-a-helper",
-        "another-tensor",
-        "perhaps-a-hook",
-        "blank-as-argument",
-        "unused-tensor",
-        "spare-reset",
-        "loaded",
-        "sampling",
-    ],
-)
-def test_state_that_is_meant_to_last_is_truncated(project, source):
-    result = project.repair(source)
+def test_a_reset_at_each_time_step_is_wrong_under_every_meaning(project):
+    patched = spiking_with("        rate = rate", "        spikes.rest(model)\n        rate = rate")
+
+    assert project.verify(SPIKING, patched).outcome == "wrong"
+
+
+def test_state_within_an_installed_package_is_reset_by_its_own_method_or_carried(project):
+    result = project.repair({"train.py": WITH_A_LIBRARY, "site-packages/neurons.py": NEURON})
+
+    assert [choice.name for choice in result.choices] == ["reset", "truncated"]
+    assert changed_lines(result.choices[0].result.workspace)[-1].endswith(" module.reset()")
+
+
+def test_a_random_first_value_is_kept_for_the_next_start(project):
+    result = project.repair(IN_A_FUNCTION, choose="reset")
 
     assert result.proven
-    assert result.repairs[0].candidate.reading == Reading.TRUNCATED
+    assert changed_lines(result.workspace) == ["+    first_h = h", "+        h = first_h"]

@@ -172,6 +172,7 @@ class CarriedState:
             and 0 < len(set(own)) <= instances
             and all(trail in self.made and _blends(trail[-1].statement, word) for trail in own)
             and not any(map(self.inner_loops, own))
+            and not any(_repeats(place.statement) for trail in own for place in trail[:-1])
         )
 
     def inner_loops(self, trail: Trail) -> list[Place]:
@@ -241,6 +242,12 @@ def _words_behind(places: Iterable[Place]) -> set[str]:
     feeding = ((place.flow, each) for place in set(places) for each in place.flow.feeding(place.statement))
     paths = (path for flow, each in feeding for path in flow.reads(each, graph=True))
     return words_of(path for path in paths if path.rpartition(".")[2] not in FILLING)
+
+
+def _repeats(statement: ast.stmt) -> bool:
+    """Whether what the statement calls may run many times, in a comprehension or a loop on one line."""
+    parts = (node for part in own_parts(statement) for node in ast.walk(part))
+    return isinstance(statement, Loop) or any(isinstance(node, ast.comprehension) for node in parts)
 
 
 def _registers(call: ast.Call) -> bool:
