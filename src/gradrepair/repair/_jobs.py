@@ -15,6 +15,7 @@ from gradrepair.repair._newer_syntax import too_new
 from gradrepair.repair._questions import branches, check_was_offered, decided, settled_faults
 from gradrepair.repair._search import Search, Solution
 from gradrepair.repair._source_faults import SourceFaults
+from gradrepair.repair._statistics import on_batch_statistics
 from gradrepair.repair._tidy import tidied
 from gradrepair.repair._unreached import iteration_of_next_fault, mended_unseen
 from gradrepair.repair.result import Listener, Result
@@ -58,6 +59,8 @@ def _repaired(diagnosis: Diagnosis, target: Target, options: Options, listener: 
             result = replace(result, notes=tuple(untried_alternatives(diagnosis, solution)))
         if not source.brought_by((leaner := tidied(diagnosis, solution)).workspace):
             solution = leaner
+        statistics = on_batch_statistics(diagnosis, solution.workspace, solution.verdict)
+        result = replace(result, notes=(*result.notes, *statistics))
     if solution.proven or not solution.repairs:
         solution, unreached = mended_unseen(diagnosis, solution, source, options)
         result = replace(result, unreached=unreached)
