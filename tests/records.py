@@ -16,6 +16,15 @@ def sources(example):
     return {path.name: path.read_bytes() for path in sorted(example.glob("*.py"))}
 
 
+def uses_its_transform(result, example):
+    return example.parent.name in [repair.candidate.transform for repair in result.repairs]
+
+
+def shown_by(example, result):
+    """The repair that an example is there to show: if it asks, that of the choice which its transform makes."""
+    return next((choice.result for choice in result.choices if uses_its_transform(choice.result, example)), result)
+
+
 def summary(result):
     outcome = "proven" if result.proven else "asks" if result.open_fault else "not repaired"
     lines = [outcome if result.repairs else "no fault seen"]

@@ -3,7 +3,7 @@
 import pytest
 
 from gradrepair.source import display_diff
-from records import EXAMPLES, FIXTURES, sources, summary
+from records import EXAMPLES, FIXTURES, shown_by, sources, summary
 
 START = """
     import runpy, sys
@@ -41,7 +41,7 @@ def repair(simulated_device, project):
 @pytest.mark.parametrize("transform", sorted(ONE_FOR_EACH_TRANSFORM))
 def test_each_transform_makes_the_same_edit(transform, repair):
     example = ONE_FOR_EACH_TRANSFORM[transform]
-    result = repair(sources(example))
+    result = shown_by(example, repair(sources(example)))
     assert result.proven
     assert display_diff(result.workspace) == (example / "repair.diff").read_text(encoding="utf-8")
 

@@ -281,3 +281,23 @@ def test_a_list_that_is_kept_for_a_plot_is_no_state(program):
     fault = program.settled(source, H, Holder(0, "history", containers=("list",), old=1))
 
     assert fault.settled_by == "the loop itself hands `h` from each iteration to the next"
+
+
+def test_lists_that_are_emptied_only_now_and_then_ask(program):
+    fault = program.settled(EPISODES, LOG_PROBS, affects_fresh_gradient=(False,), sizes=[3, 6, 3, 6])
+
+    assert set(asked(fault)) == {"reset", "truncated"}
+
+
+def test_lists_are_emptied_after_a_helper_that_reports_them(program):
+    source = "def report():\n    print(sum(rewards))\n" + EPISODES + "    report()\n"
+    fault = program.settled(source, LOG_PROBS, affects_fresh_gradient=(False,), **GROWING)
+
+    assert fault.meaning.place.line == len(source.splitlines())
+
+
+def test_a_hidden_state_and_the_lists_beside_it_start_afresh_together(program):
+    source = "h = torch.zeros(4)\n" + EPISODES.replace("log_probs.append(policy(x))", "log_probs.append(h := f(x, h))")
+    fault = program.settled(source, H, LOG_PROBS, choose="reset", **GROWING)
+
+    assert program.best_edit(fault)[-3:] == ["+h = torch.zeros(4)", "+log_probs.clear()", "+rewards.clear()"]

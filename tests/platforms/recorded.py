@@ -3,7 +3,7 @@
 import os
 
 from gradrepair.source import display_diff
-from records import EXAMPLES, FIXTURES, summary
+from records import EXAMPLES, FIXTURES, shown_by, summary
 
 PLATFORMS = FIXTURES / "platforms"
 FIRST_PROGRAMS = sorted(path.parent for path in FIXTURES.glob("reports/*/program/train.py"))
@@ -15,6 +15,7 @@ def name_of(program):
 
 
 def assert_gets_its_recorded_patch(program, result):
+    result = shown_by(program, result)
     assert result.proven, why_not_proven(result)
     diff, recorded = display_diff(result.workspace), program / "repair.diff"
     if os.environ.get("GRADREPAIR_UPDATE_FIXTURES") == "1" and program not in EXAMPLES:

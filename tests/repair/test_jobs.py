@@ -286,8 +286,6 @@ def test_a_helper_keeps_its_effect_for_a_caller_that_the_run_never_reached(proje
 @pytest.mark.parametrize(
     ("name", "reading"),
     [
-        ("input_written_through_alias", Reading.TRUNCATED),
-        ("sum_under_a_root_never_reset", Reading.TRUNCATED),
         ("critic_loss_trains_generator", Reading.AS_WRITTEN),
         ("preview_writes_through_detach", Reading.AS_WRITTEN),
         ("forces_without_create_graph", Reading.AS_WRITTEN),

@@ -25,6 +25,8 @@ import torch
 from neurons import Neuron
 net = torch.nn.Sequential(torch.nn.Linear(3, 4), Neuron(), torch.nn.Linear(4, 2), Neuron())
 opt = torch.optim.SGD(net.parameters(), lr=0.1)
+with torch.no_grad():
+    net(torch.ones(2, 3))  # leaves a charge behind before the loop
 for step in range(4):
     opt.zero_grad()
     sum(net(x) for x in torch.randn(2, 2, 3)).mean().backward()
@@ -77,3 +79,11 @@ def test_a_random_first_value_is_kept_for_the_next_start(project):
 
     assert result.proven
     assert changed_lines(result.workspace) == ["+    first_h = h", "+        h = first_h"]
+
+
+def test_a_reset_that_draws_anew_is_not_called_wrong(project):
+    patched = IN_A_FUNCTION.replace("        for x in", "        h = torch.randn(2, 4)\n        for x in")
+    verdict = project.verify(IN_A_FUNCTION, patched, choose="reset")
+
+    assert verdict.outcome == "undecided"
+    assert "random numbers" in verdict.reason

@@ -9,13 +9,9 @@ from pathlib import Path
 import pytest
 
 from gradrepair.source import display_diff
-from records import BUILT_IN, EXAMPLES, FIXTURES, sources
+from records import BUILT_IN, EXAMPLES, FIXTURES, shown_by, sources, uses_its_transform
 
 every_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: f"{path.parent.name}/{path.name}")
-
-
-def uses_its_transform(result, example):
-    return example.parent.name in [repair.candidate.transform for repair in result.repairs]
 
 
 def assert_repaired_by_its_transform(result, example):
@@ -34,8 +30,7 @@ def test_every_recorded_diff_is_of_a_transform():
 
 @every_example
 def test_repair_is_proven_as_recorded_and_final(example, project):
-    result = project.repair(sources(example))
-    result = next((choice.result for choice in result.choices if uses_its_transform(choice.result, example)), result)
+    result = shown_by(example, project.repair(sources(example)))
     assert_repaired_by_its_transform(result, example)
     diff, recorded = display_diff(result.workspace), example / "repair.diff"
     if os.environ.get("GRADREPAIR_UPDATE_FIXTURES") == "1":

@@ -110,10 +110,15 @@ class CarriedState:
     @cached_property
     def may_recur(self) -> bool:
         """Whether a new value may be computed from the old one. If it is not, nothing builds up that could be reset."""
-        if self.alias_write or not self.holders or not all(self.made):
-            return True
-        words = _words_behind(place for trail in self.made for place in trail)
-        return any(self.is_in_library(holder) or self._words(holder) & words for holder in self.holders)
+        return bool(self.alias_write) or not self.holders or any(map(self.recurs, self.holders))
+
+    def recurs(self, holder: Holder) -> bool:
+        """`may_recur`, for one holder."""
+        return not all(self.made) or self.is_in_library(holder) or bool(self._words(holder) & self._behind_made)
+
+    @cached_property
+    def _behind_made(self) -> set[str]:
+        return _words_behind(place for trail in self.made for place in trail)
 
     @property
     def goes_round_an_inner_loop(self) -> bool:

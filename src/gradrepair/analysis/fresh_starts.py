@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from gradrepair.analysis.access import Function, Loop, root
 from gradrepair.analysis.blocks import Place, block_of, enclosing, loops_around, trail_of
 from gradrepair.analysis.carried_state import CarriedState, quoted_list
-from gradrepair.analysis.growing_lists import GrowingLists, is_list, last_update
+from gradrepair.analysis.growing_lists import GrowingLists, last_update, only_gathers
 from gradrepair.model import EventKind, Holder, Reading
 
 _MOST = 3
@@ -33,8 +33,8 @@ def fresh_starts(state: CarriedState) -> list[FreshStart]:
         return [FreshStart(place, f"make `{alias}` a `.clone()`", cloned=alias)]
     if not state.holders:
         return []
-    only_gathers = all(map(is_list, state.holders)) and not state.may_recur
-    starts = list(_after_the_lists(state) if only_gathers else _of_values(state))
+    is_in_lists = all(only_gathers(state, holder) for holder in state.holders)
+    starts = list(_after_the_lists(state) if is_in_lists else _of_values(state))
     distinct = list({(start.place, start.emptied): start for start in reversed(starts)}.values())
     starts = [start for start in starts if start in distinct][:_MOST]
     return [replace(start, variety="") if start is starts[0] else start for start in starts]
@@ -59,6 +59,10 @@ def _of_values(state: CarriedState) -> Iterator[FreshStart]:
     loop, holders = state.loop, tuple(state.holders)
     if loop is None:
         yield from _in_a_frameworks_step(state)
+        return
+    if lists := GrowingLists(state).spelled_in(loop.frame):  # as a recurrent policy has them, beside its hidden state
+        values = tuple(holder for holder in holders if holder.expression not in lists)
+        yield replace(_at_the_top(loop.place, values, ""), emptied=lists)
         return
     method = _looping_method(state)
     if method and _is_called_once_a_pass(state, method):

@@ -18,6 +18,11 @@ def is_list(holder: Holder) -> bool:
     return holder.is_pool and holder.containers[0] in ("list", "deque")
 
 
+def only_gathers(state: CarriedState, holder: Holder) -> bool:
+    """Whether it is a list whose new entries do not build on its old ones."""
+    return is_list(holder) and not state.recurs(holder)
+
+
 @dataclass(frozen=True)
 class Emptying:
     end: Place  # the last statement of an iteration that needs the lists
@@ -33,22 +38,31 @@ class GrowingLists:
     def emptying(self) -> Emptying | None:
         """In the function of the update if nothing further out reads the lists afterwards; else after that reader."""
         state, found = self.state, None
-        keys = {holder.key for holder in state.holders if is_list(holder)}
         for frame in reversed(range(state.loop.frame if state.loop else 0, len(state.frames))):
-            place = state.frames[frame]
-            pools = [each for each in state.fault.evidence.holders if each.frame == frame and each.key in keys]
-            if place is None or not keys or {pool.key for pool in pools} != keys:
+            place, lists = state.frames[frame], self.spelled_in(frame)
+            if place is None or not lists:
                 continue
-            read = self._read_by_loss(place)
-            lists = [pool.expression for pool in pools]
-            beside = [path for pool in pools for path in (read if pool.beside is None else pool.beside)]
-            lists += [path for path in beside if _word(path) in self._words_of_loss and self._is_filled(place, path)]
-            end = self._end(place, {_word(path) for path in lists})
+            end = self._end(place, set(map(_word, lists)))
             if end and (found is None or end is not place.statement):
-                others = (path for path in read if path not in lists and self._is_filled(place, path))
-                never_emptied = tuple(path for path in others if not self._is_emptied(_word(path)))
-                found = Emptying(Place(place.unit, end), tuple(dict.fromkeys(lists)), never_emptied)
+                others = (path for path in self._read_by_loss(place) if path not in lists)
+                growing = (
+                    path for path in others if self._is_filled(place, path) and not self._is_emptied(_word(path))
+                )
+                found = Emptying(Place(place.unit, end), lists, tuple(growing))
         return found
+
+    def spelled_in(self, frame: int) -> tuple[str, ...]:
+        """The lists with old graph and those that are filled in step. Nothing, unless the frame can spell them all."""
+        state, place = self.state, self.state.frames[frame]
+        keys = {holder.key for holder in state.holders if only_gathers(state, holder)}
+        pools = [each for each in state.fault.evidence.holders if each.frame == frame and each.key in keys]
+        if place is None or {pool.key for pool in pools} != keys:
+            return ()
+        beside = (
+            path for pool in pools for path in (self._read_by_loss(place) if pool.beside is None else pool.beside)
+        )
+        in_step = (path for path in beside if _word(path) in self._words_of_loss and self._is_filled(place, path))
+        return tuple(dict.fromkeys([*(pool.expression for pool in pools), *in_step]))
 
     def later_reader(self) -> Place | None:
         """A statement after the training loop that reads one of the lists, and so may count on all its entries."""
@@ -60,7 +74,7 @@ class GrowingLists:
             flow = place.flow
             last = [*nested(loop.node if place == loop.backward else place.statement)][-1]
             for statement in flow.statements[flow.position[last] + 1 :]:
-                if words & words_of(flow.reads(statement)):
+                if self._may_read(statement, words):
                     return Place(place.unit, statement)
         return None
 
@@ -112,16 +126,26 @@ class GrowingLists:
                     if any(_is(each, word) for target in targets for each in getattr(target, "elts", [target])):
                         yield unit, node, "="
 
+    def _may_read(self, statement: ast.stmt, words: set[str]) -> bool:
+        """Whether it, or a function of a name that it calls, does more with one of the lists than add to it."""
+        code, called = own_parts(statement), set()
+        for part in code:
+            nodes = list(ast.walk(part))
+            filled = {node.value for node in nodes if isinstance(node, ast.Attribute) and node.attr in FILLING}
+            read = (node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Load) and node not in filled)
+            if any(_word(dotted(node) or "") in words for node in read):
+                return True
+            for name in sorted(set(map(callee, nodes)) - called):
+                called.add(name)
+                code += [helper.node for helper in self.state.usage.functions(name)]
+        return False
+
     def _end(self, place: Place, words: set[str]) -> ast.stmt | None:
         """The last statement beside the backward that updates weights or reads a list. None if that one returns."""
         end = last_update(self.state, place)
         block = block_of(place.unit, end)
         for later in block[block.index(end) + 1 :]:
-            parts = (part for each in nested(later) for part in own_parts(each))
-            methods = (node for node in ast.walk(later) if isinstance(node, ast.Attribute))
-            fillers = {method.value for method in methods if method.attr in FILLING}
-            nodes = (node for part in parts for node in ast.walk(part) if node not in fillers)
-            if any(_word(dotted(node) or "") in words for node in nodes):
+            if any(self._may_read(each, words) for each in nested(later)):
                 end = later
         return None if any(isinstance(each, ast.Return) for each in nested(end)) else end
 

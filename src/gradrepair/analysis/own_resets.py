@@ -14,6 +14,7 @@ from gradrepair.analysis.blocks import Place, loops_around, text_of
 from gradrepair.analysis.carried_state import CarriedState, word_of
 from gradrepair.analysis.flow import nested, scope_of
 from gradrepair.analysis.mentions import mentions_in
+from gradrepair.analysis.torch_names import is_noise
 from gradrepair.analysis.usage import Definition
 from gradrepair.model import Holder
 
@@ -96,6 +97,17 @@ class OwnResets:
         in_training = {statement for loop in loops for statement in nested(loop)}
         place = next((each for each in (*self.calls, *self._stores) if each.statement in in_training), None)
         return f"`{text_of(place.unit, place.statement)}` already starts it afresh now and then" if place else ""
+
+    def draws_first_value(self) -> bool:
+        """Whether the state may start from random numbers, so that a reset need not give the same value twice."""
+        state = self.state
+        words, training = set(map(word_of, state.holders)), {place.statement for trail in state.made for place in trail}
+        nodes = (node for word in sorted(words) for _, node in mentions_in(state.usage.units, word))
+        setters = (node for node in nodes if isinstance(node, ast.Assign) and node not in training)
+        values = [node.value for node in setters if words & {path.rpartition(".")[2] for path in assigned(node)}]
+        names = {callee(node) for value in values for node in ast.walk(value)}
+        helpers = (helper.node for name in sorted(names) for helper in state.usage.functions(name))
+        return any(map(is_noise, names | {callee(node) for helper in helpers for node in ast.walk(helper)}))
 
     def is_fresh(self, value: ast.expr) -> bool:
         """Whether the expression makes a state from nothing, as `torch.zeros(4)`, `None` and `init_hidden()` do."""

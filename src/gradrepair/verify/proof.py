@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from gradrepair.diagnose.meanings import recomputed
+from gradrepair.diagnose.meanings import recomputed, reset
 from gradrepair.model import Fault, Reading, Site, Verdict
 from gradrepair.probe.records import Setup
 from gradrepair.source import Workspace
@@ -79,6 +79,11 @@ def judge_edit(
     if Reading.RESET in readings and _outlasts_the_reset(diagnosis, before, setup):
         return Verdict("undecided", "there is no reference: the state could not be made to start afresh", readings)
     verdict = compare(runs, before, setup, runs.get(after, diagnosis.setup(after, readings)))
+    if verdict.outcome == "wrong" and setup.restarts and not any(trace.faults for trace in run.traces):
+        faults = (diagnosis.settled(before, seen).fault for seen in diagnosis.faults(before))
+        if any(reset.may_differ_rightly(fault, before) for fault in faults):
+            reason = f"the state starts from random numbers, which a reset may draw anew; {verdict.reason}"
+            verdict = replace(verdict, outcome="undecided", reason=reason)
     if verdict.proven and setup.frozen:
         verdict = _check_beyond_frozen(diagnosis, before, after, mended) or verdict
     if verdict.proven:

@@ -19,7 +19,7 @@ from gradrepair_transforms._helpers.order.rewrites import listed
 def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
     state = CarriedState(fault, workspace)
     start = start_of(state)
-    if start is None or not start.emptied:
+    if start is None or not start.emptied or start.holders:
         return
 
     def candidate(code: str, summary: str, idiom: Idiom) -> Candidate:

@@ -169,6 +169,7 @@ def _candidate(rewrite: Rewrite, start: FreshStart, code: str, summary: str, idi
         stored = assigned(ast.parse(code)) & {holder.expression for holder in start.holders if not holder.attribute}
         if outer := sorted(stored - set_here):
             rewrite.insert_before(scope.body[bool(ast.get_docstring(scope))], f"global {', '.join(outer)}")
+    code = "\n".join([code, *(f"{path}.clear()" for path in start.emptied)])
     (rewrite.insert_after if start.after else rewrite.insert_before)(place.statement, code)
     return Candidate(summary.replace("`", ""), (rewrite.edit(),), Reading.RESET, idiom)
 

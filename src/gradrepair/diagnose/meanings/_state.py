@@ -52,6 +52,12 @@ class Carried:
         return self.is_in_lists and (grows or (len(use.ages) > 2 and len(set(use.ages)) == 1))
 
     @property
+    def may_be_emptied_too_seldom(self) -> bool:
+        """Whether its lists hand the loss another number of old entries each time, as if emptied only each epoch."""
+        sizes = self.use.sizes
+        return self.is_in_lists and len(sizes) > 2 and all(earlier != later for earlier, later in pairwise(sizes))
+
+    @property
     def is_inert(self) -> bool:
         """Whether the old values only stand beside the fresh ones in the loss, so that detached they train nothing."""
         return self.use.affects_fresh_gradient is not None and not any(self.use.affects_fresh_gradient)
@@ -59,8 +65,10 @@ class Carried:
     @property
     def builds_up(self) -> bool:
         """Whether there is anything to reset. A value that is simply replaced, or drawn from a pool, has no past."""
+        if not self.state.holders and self.is_inert:
+            return bool(self.use.is_running_sum)
         is_a_sequence = self.state.goes_round_an_inner_loop and not self.is_in_lists
-        return self.is_never_emptied or self.state.may_recur or is_a_sequence
+        return self.is_never_emptied or self.may_be_emptied_too_seldom or self.state.may_recur or is_a_sequence
 
     @property
     def is_made_ahead(self) -> bool:

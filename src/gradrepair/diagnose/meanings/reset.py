@@ -8,8 +8,9 @@ from gradrepair.analysis.fresh_starts import FreshStart, fresh_starts, start_of
 from gradrepair.analysis.own_resets import OwnResets
 from gradrepair.diagnose.case import Case, Faults, Opinion, Possible
 from gradrepair.diagnose.meanings._state import Carried
-from gradrepair.model import Meaning, Reading
+from gradrepair.model import Fault, Meaning, Reading
 from gradrepair.probe.records import Restart, Setup
+from gradrepair.source import Workspace
 
 READING = Reading.RESET
 
@@ -22,9 +23,7 @@ def consider(case: Case) -> Iterator[Opinion]:
     if not starts:
         yield Possible(Meaning(READING, f"yes: reset {carried.state.name}"), carried.question)
     for start in starts:
-        answer = (
-            f"yes: {start.where}" if start.emptied or start.cloned else f"yes: reset {carried.state.name} {start.where}"
-        )
+        answer = f"yes: {start.where}" if not start.holders else f"yes: reset {carried.state.name} {start.where}"
         sign = carried.sign_for_a_reset if start is starts[0] else ""
         site = start.place.unit.site(start.place.statement)
         yield Possible(Meaning(READING, answer, sign, site, start.variety), carried.question)
@@ -38,6 +37,11 @@ def reference(setup: Setup, faults: Faults) -> Setup:
             restarts[_restart(state, start)] = None
     # The first pass over a restart's line may come while the program still seems to be loading.
     return replace(setup, restarts=tuple(restarts), trace_during_loading=True) if restarts else setup
+
+
+def may_differ_rightly(fault: Fault, workspace: Workspace) -> bool:
+    """Whether a right reset may train otherwise than the reference, because it draws a new first value each time."""
+    return READING in fault.readings and OwnResets(CarriedState(fault, workspace)).draws_first_value()
 
 
 def _restart(state: CarriedState, start: FreshStart) -> Restart:

@@ -60,9 +60,11 @@ def _objection(carried: Carried) -> RuledOut | None:
         if GrowingLists(carried.state).later_reader():  # the program may want its entries kept, for that reader
             return None
         return RuledOut(READING, f"nothing empties {name}, and its old entries, detached, would train nothing")
+    if carried.builds_up:
+        return None
     if carried.is_in_lists:
         evidence = f"{name} hands old predictions straight to the loss"
-    elif not carried.use.is_running_sum and not carried.builds_up:
+    elif not carried.use.is_running_sum:
         evidence = "a term of the loss is an old prediction by itself, and detached it would train nothing"
     else:
         return None
@@ -72,7 +74,7 @@ def _objection(carried: Carried) -> RuledOut | None:
 def _evidence(carried: Carried) -> str:
     """What shows that the state is meant to last. It must hold for every holder, with no sign of a lost reset."""
     state = carried.state
-    if carried.is_never_emptied or state.alias_write or not state.holders:
+    if carried.is_never_emptied or carried.may_be_emptied_too_seldom or state.alias_write or not state.holders:
         return ""
     if all(trail and _overwrites(trail[-1].statement) for trail in state.used) and state.used == state.made:
         return f"the old value of {state.name} is only ever overwritten, so a reset would change nothing"
