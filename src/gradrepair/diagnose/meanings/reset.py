@@ -6,9 +6,9 @@ from dataclasses import replace
 from gradrepair.analysis.carried_state import CarriedState, word_of
 from gradrepair.analysis.fresh_starts import FreshStart, fresh_starts, start_of
 from gradrepair.analysis.own_resets import OwnResets
-from gradrepair.diagnose.case import Case, Faults, Opinion, Possible
+from gradrepair.diagnose.case import Case, Faults, Opinion, Possible, RuledOut
 from gradrepair.diagnose.meanings._state import Carried
-from gradrepair.model import Fault, Meaning, Reading
+from gradrepair.model import Fault, FaultKind, Meaning, Reading
 from gradrepair.probe.records import Restart, Setup
 from gradrepair.source import Workspace
 
@@ -17,7 +17,11 @@ READING = Reading.RESET
 
 def consider(case: Case) -> Iterator[Opinion]:
     carried = Carried.of(case)
-    if carried is None or not carried.builds_up or carried.is_stale_forward:
+    if carried is None or carried.is_stale_forward:
+        return
+    if not carried.builds_up:
+        if carried.is_made_ahead:
+            yield RuledOut(READING, "only the next iteration uses the value", kind=FaultKind.STALE_FORWARD)
         return
     starts = fresh_starts(carried.state)
     if not starts:

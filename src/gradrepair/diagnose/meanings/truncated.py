@@ -27,6 +27,16 @@ def consider(case: Case) -> Iterator[Opinion]:
         yield RuledOut(
             READING, evidence, f"{evidence}. Compute the value anew after each update", FaultKind.STALE_FORWARD
         )
+    elif carried.is_made_ahead and not carried.builds_up:
+        name = carried.state.name
+        if carried.is_inert:
+            evidence = f"{name} is a term of the loss by itself, and detached it would train nothing"
+            yield RuledOut(READING, evidence, f"{evidence}. Compute it after the update", FaultKind.STALE_FORWARD)
+        else:
+            meaning = Meaning(READING, f"yes: keep {name} as it was computed, detached")
+            yield Possible(
+                meaning, f"Is {name} meant as a constant in the next iteration?", kind=FaultKind.CARRIED_GRAPH
+            )
     elif not carried.builds_up:
         evidence = f"{carried.state.name} is a pool that hands back old entries" if carried.is_in_lists else ""
         yield Possible(Meaning(READING, f"keep {carried.state.name} as it was computed, detached"), evidence=evidence)
