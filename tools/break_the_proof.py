@@ -83,6 +83,18 @@ BREAKS = [
         "()",
     ),
     (
+        "tests/verify/test_remarks.py::test_other_output_is_still_wrong",
+        "verify/remarks.py",
+        "if wanted <= len(printed_numbers(printed)) < found:",
+        "if True:",
+    ),
+    (
+        "tests/verify/test_remarks.py::test_only_the_statistics_of_a_norm_layer_may_move",
+        "verify/remarks.py",
+        "if changed and set(changed) <=",
+        "if changed or set(changed) <=",
+    ),
+    (
         "tests/conditions/test_same_dtype_and_shape.py::test_a_dtype_behind_an_option_is_refused_even_after_a_whole_run",
         "verify/conditions/same_dtype.py",
         "not _was_tried(change, source, write)",

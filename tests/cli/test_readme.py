@@ -1,10 +1,12 @@
 """The README's examples, run in a shell on a copy of the example."""
 
+import io
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
+import pexpect
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -31,6 +33,19 @@ def test_the_first_screen_is_real_output(shell):
     expected = [line for line in shown if line.strip() and not line.startswith(DEPENDS_ON_SPEED)]
     assert [line for line in done.stdout.splitlines() if line in expected] == expected
     assert re.search(r"\n  proven on cpu over \d+ iterations: \d+ gradients equal to the reference", done.stdout)
+
+
+def test_the_question_is_real_output(folder, monkeypatch):
+    monkeypatch.setenv("TERM", "dumb")
+    shutil.copy(CHECKOUT / "examples" / "spikes" / "train.py", folder)
+    command, *shown = next(text for _, text in BLOCKS if "q to quit: " in text).splitlines()
+    with pexpect.spawn(command.removeprefix("$ "), encoding="utf-8", timeout=600) as child:
+        child.logfile_read = screen = io.StringIO()
+        child.expect("q to quit: ")
+        child.send("2")
+        child.expect(pexpect.EOF)
+    expected = [line for line in shown if line.strip() and not line.startswith(DEPENDS_ON_SPEED)]
+    assert [line for line in screen.getvalue().splitlines() if line in expected] == expected
 
 
 def test_the_other_commands_exit_as_it_says(shell):

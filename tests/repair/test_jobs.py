@@ -67,6 +67,14 @@ def test_other_readings_come_with_their_distance(project):
 
     assert other.reading == Reading.RECOMPUTED
     assert other.distance > 0.01
+    assert project.repair(GAN, choose=other.reading).workspace.changed() == other.contents
+
+
+def test_a_reading_that_was_not_tried_is_named_only_if_it_has_an_edit(project, monkeypatch):
+    assert "`--choose recomputed` fits too, and was not tried" in project.repair(GAN).notes
+
+    monkeypatch.setattr("gradrepair.repair._alternatives.propose", lambda fault, workspace: [])
+    assert not any("fits too" in note for note in project.repair(GAN).notes)
 
 
 def test_a_transform_can_be_picked(project):
