@@ -128,7 +128,7 @@ class GrowingLists:
 
     def _may_read(self, statement: ast.stmt, words: set[str]) -> bool:
         """Whether it, or a function of a name that it calls, does more with one of the lists than add to it."""
-        code, called = own_parts(statement), set()
+        code, called = own_parts(statement), set[str]()
         for part in code:
             nodes = list(ast.walk(part))
             filled = {node.value for node in nodes if isinstance(node, ast.Attribute) and node.attr in FILLING}
