@@ -301,3 +301,10 @@ def test_a_hidden_state_and_the_lists_beside_it_start_afresh_together(program):
     fault = program.settled(source, H, LOG_PROBS, choose="reset", **GROWING)
 
     assert program.best_edit(fault)[-3:] == ["+h = torch.zeros(4)", "+log_probs.clear()", "+rewards.clear()"]
+
+
+def test_a_value_made_ahead_asks_though_the_loop_hands_it_on(program):
+    source = loop("previous, h = h, encoder(x)")
+    fault = program.settled(source, H, never_crossed_before=True, trains_its_leaves=True)
+
+    assert set(asked(fault)) == {"truncated", "recomputed"}

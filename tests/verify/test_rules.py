@@ -366,7 +366,7 @@ for step in range(5):
     assert not project.verify(program, program.replace("(previous)", "(previous.detach())")).proven
 
 
-def test_a_growing_list_has_no_reading(project):
+def test_a_growing_list_must_be_emptied(project):
     program = (
         SETUP
         + """\
@@ -381,18 +381,18 @@ for step in range(4):
 
     verdict = project.verify(program, program + "    outputs = [each.detach() for each in outputs]\n")
 
-    assert verdict.outcome == "undecided"
-    assert "`outputs` hands the loss more old entries" in verdict.reason
+    assert verdict.outcome == "wrong"
+    assert project.verify(program, program + "    outputs = []\n").proven
 
 
 @pytest.mark.parametrize(
-    ("loss", "advice"),
+    ("loss", "words"),
     [
-        ("(outputs[0] * outputs[-1]).mean()", "the same old entry"),
+        ("(outputs[0] * outputs[-1]).mean()", "only the new entries of `outputs`?"),
         ("torch.stack(outputs[-2:]).square().mean()", "straight to the loss"),
     ],
 )
-def test_stored_predictions_are_not_detached(project, loss, advice):
+def test_stored_predictions_are_not_detached_unasked(project, loss, words):
     loop = f"""\
 outputs = []
 for step in range(6):
@@ -405,7 +405,7 @@ for step in range(6):
     result = project.repair(SETUP + loop)
 
     assert not result.workspace.changed()
-    assert advice in result.repairs[0].fault.advice
+    assert words in (result.repairs[0].fault.question or result.repairs[0].fault.advice)
 
 
 def test_too_much_noise_proves_nothing(project):

@@ -65,6 +65,8 @@ class Carried:
     @property
     def builds_up(self) -> bool:
         """Whether there is anything to reset. A value that is simply replaced, or drawn from a pool, has no past."""
+        if self.is_made_ahead:
+            return False
         if not self.state.holders and self.is_inert:
             return bool(self.use.is_running_sum)
         is_a_sequence = self.state.goes_round_an_inner_loop and not self.is_in_lists
@@ -89,7 +91,7 @@ class Carried:
         """Whether only a new forward pass can train what made the value: neither a cut nor a reset would."""
         if self.is_never_emptied or self.state.alias_write or not self.starved:
             return False
-        return not self.builds_up or self.is_made_ahead or bool(self.case.trials.starved_parameter(Reading.RESET))
+        return not self.builds_up or bool(self.case.trials.starved_parameter(Reading.RESET))
 
     @cached_property
     def sign_for_a_reset(self) -> str:

@@ -27,7 +27,7 @@ def consider(case: Case) -> Iterator[Opinion]:
         yield RuledOut(
             READING, evidence, f"{evidence}. Compute the value anew after each update", FaultKind.STALE_FORWARD
         )
-    elif carried.is_made_ahead and not carried.builds_up:
+    elif carried.is_made_ahead:
         name = carried.state.name
         if carried.is_inert:
             evidence = f"{name} is a term of the loss by itself, and detached it would train nothing"
