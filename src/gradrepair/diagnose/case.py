@@ -32,6 +32,7 @@ class Possible:
     question: str = ""  # to which it is an answer, in the program's own words
     evidence: str = ""  # one line that shows that it is the meaning; this settles the question
     is_variant: bool = False  # as standard as the first meaning: shown beside that one, and never asked about
+    needs_word: bool = False  # a variant that is taken only if the user chooses it
     kind: FaultKind | None = None  # if the fault is better named so under this meaning
 
 

@@ -56,6 +56,14 @@ class LeafWrite:
     copy: CopiedWrite | None = None  # None if the run wrote into the leaf itself
 
 
+@dataclass(frozen=True)
+class IfConstant:
+    """What would become of training if the old value were a constant at one crossing."""
+
+    term_still_trains: bool | None = None  # some term of the loss that holds it would still reach a trained leaf
+    starved: str = ""  # a trained leaf to which only such old values lead
+
+
 @dataclass
 class OldGraphUse:
     """How a backward uses old graph: graph that was freed, or that was built before an update of its leaves.
@@ -82,6 +90,7 @@ class OldGraphUse:
     is_nonlinear_running_sum: bool | None = None  # the loss is a root, power or logarithm of it
     leaves_only_penalised: bool | None = None  # without it, some leaf would keep only the gradient of weight decay
     affects_fresh_gradient: tuple[bool, ...] | None = None  # for each statement that made an old value
+    if_constant: tuple[IfConstant, ...] = ()  # for each of the evidence's crossings
     uncancelled_fraction: float | None = None  # of its gradient, once that of a fresh twin is added; frozen runs only
 
     # Each time that it was seen.

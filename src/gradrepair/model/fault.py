@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from gradrepair.model.evidence import Evidence
+from gradrepair.model.evidence import Crossing, Evidence
 from gradrepair.model.kinds import FaultKind
 from gradrepair.model.site import Site
 
@@ -29,6 +29,7 @@ class Meaning:
     sign: str = ""  # what speaks for it, short of settling the question: "`rest()` exists, and is called only once"
     place: Site | None = None  # where it takes effect, for a reading that has several, such as the loop of a reset
     variety: str = ""  # tells the meanings of one reading apart in their names: "each-call"
+    only_at: tuple[Crossing, ...] = ()  # if it holds at just these crossings; the other old values are recomputed
 
     @property
     def name(self) -> str:

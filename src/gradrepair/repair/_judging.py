@@ -43,8 +43,9 @@ def _under_settled_meanings(diagnosis: Diagnosis, patched: Workspace) -> Verdict
         if not fault.readings:
             return Verdict("undecided", f"no reading fits, so there is no reference: {fault.question or fault.advice}")
     verdicts = []
+    of_the_rest = {Reading.RECOMPUTED for fault in faults if fault.meaning and fault.meaning.only_at}
     for readings in dict.fromkeys(frozenset(fault.readings[place] for fault in faults) for place in (0, -1)):
-        verdicts.append(prove(diagnosis, patched, readings or [Reading.AS_WRITTEN]))
+        verdicts.append(prove(diagnosis, patched, readings | of_the_rest or [Reading.AS_WRITTEN]))
         if verdicts[-1].proven:
             return verdicts[-1]
     return next((verdict for verdict in verdicts if verdict.outcome == "undecided"), verdicts[0])

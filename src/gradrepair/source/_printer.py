@@ -20,6 +20,7 @@ class Plan:
     before: defaultdict[ast.stmt, list[Arrival]] = field(default_factory=lambda: defaultdict(list))
     after: defaultdict[ast.stmt, list[Arrival]] = field(default_factory=lambda: defaultdict(list))
     removed: set[ast.stmt] = field(default_factory=set)
+    removed_decorators: set[ast.AST] = field(default_factory=set)
     taken: dict[ast.stmt, bool] = field(default_factory=dict)  # whose comment went elsewhere; True: those above too
     moved: dict[ast.stmt, tuple[ast.stmt, ...]] = field(default_factory=dict)  # each with those that it moves with
     wraps: list[tuple[tuple[ast.stmt, ...], str]] = field(default_factory=list)
@@ -30,9 +31,8 @@ class Printer:
         self._unit, self._layout, self._plan = unit, layout, plan
         wrapped = [statement for statements, _ in plan.wraps for statement in statements]
         self._placed = {*plan.before, *plan.after, *plan.removed, *plan.moved, *wrapped}
-        self._concerned = {
-            outer for node in (*self._placed, *plan.changes, *plan.suffixes) for outer in (node, *unit.ancestors(node))
-        }
+        changed = (*self._placed, *plan.changes, *plan.suffixes, *plan.removed_decorators)
+        self._concerned = {outer for node in changed for outer in (node, *unit.ancestors(node))}
 
     def text(self) -> str:
         text = self._fill(0, len(self._layout.text), self._inside(self._unit.tree))
@@ -51,6 +51,10 @@ class Printer:
 
     def _parts(self, node: ast.AST) -> Iterator[tuple[int, int, str]]:
         """The spans of the node that change, each with its new text."""
+        if node in self._plan.removed_decorators:
+            text, (start, end) = self._layout.text, self._unit.offsets(node)
+            yield text.rindex("@", 0, start), len(text) - len(text[end:].lstrip()), ""
+            return
         if node in self._plan.suffixes:
             closed = self._layout.text.index(")", self._unit.offsets(node)[1]) + 1
             yield closed, closed, self._plan.suffixes[node]

@@ -111,6 +111,10 @@ class Rewrite:
         line = f"@{code.removeprefix('@')}{self._layout.newline(function)}{self._layout.line(function).indent}"
         self._plan.changes[function].append(lambda text: line + text)
 
+    def remove_decorator(self, decorator: ast.expr) -> None:
+        """A comment beside it stays."""
+        self._plan.removed_decorators.add(decorator)
+
     def torch_name(self) -> str:
         """How this file spells `torch`. If it has no name for it, the edit adds the import."""
         name = _imports.torch_name(self.unit)

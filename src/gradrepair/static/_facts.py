@@ -47,7 +47,7 @@ def _settled(facts: Facts, walk: Walk, hazard: Hazard, scopes: Mapping[int, Scop
         facts.old_graph, facts.evidence = trials.use(), Timeline(old, scopes).add_to(facts.evidence)
         facts.count = 2 if old.backward.repeats else 1
     fault = settle(Case(facts, fault_of(facts), walk.project.workspace, trials), lambda question: chosen)
-    if Reading.RECOMPUTED in fault.readings and cancellation(trials.uncancelled_fraction()):  # as the proof would find
+    if Reading.RECOMPUTED in fault.readings and cancellation(facts, trials.uncancelled_fraction):  # as in a proof
         return replace(fault, readings=tuple(reading for reading in fault.readings if reading != Reading.RECOMPUTED))
     return fault
 

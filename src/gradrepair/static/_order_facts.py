@@ -1,14 +1,15 @@
 """The facts of a fault of order, from a walk. The probe measures the same ones in a run."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from gradrepair.diagnose import Trials
 from gradrepair.model import EventKind, Reading
-from gradrepair.model.facts import OldGraphUse
-from gradrepair.static._interpreter.graph import Node
+from gradrepair.model.facts import IfConstant, OldGraphUse
+from gradrepair.static._interpreter.graph import Node, Variable
 from gradrepair.static._old_graph import Leaves, OldGraph
 from gradrepair.static._roles import Roles
 from gradrepair.static._scopes import Named
+from gradrepair.static._sites import stack_of
 
 
 class OrderFacts(Trials):
@@ -55,6 +56,7 @@ class OrderFacts(Trials):
             is_running_sum=roles.is_running_sum(),
             is_nonlinear_running_sum=roles.is_nonlinear_running_sum(),
             affects_fresh_gradient=None if None in affects else tuple(map(bool, affects)),
+            if_constant=self._if_constant(),
             sizes=self._sizes(),
         )
 
@@ -68,11 +70,33 @@ class OrderFacts(Trials):
         others = (step for step in self._backwards if step.place != old.backward.place and step.time > old.since)
         starved = (old.leaves & self._consumed) - self._roles.trained_afresh
         starved = starved.difference(*(step.leaves for step in others))
+        return self._name_of(starved) or None
+
+    def _if_constant(self) -> tuple[IfConstant, ...]:
+        old, roles = self._old, self._roles
+        trained, terms = self._consumed or frozenset(old.backward.leaves), roles.leaves_of_terms()
+        beside: dict[Hashable, set[Variable | None]] = {}
+        behind: dict[Hashable, Leaves] = {}
+        for value, user in old.crossings:
+            key = (stack_of(value.place), stack_of((user or old.backward).place), old.reach[value])
+            beside.setdefault(key, set()).update(terms[user] if user else ())
+            behind[key] = old.reach[value]
+        trains = {key: bool(leaves & trained) or (None if None in leaves else False) for key, leaves in beside.items()}
+        sharing = {old.backward.place, *(step.place for step in self._earlier)}
+        if roles.weighs_fresh_value(frozenset().union(*(step.leaves for step in self._earlier))):
+            sharing = {old.backward.place}  # the value may have become a target since the others ran
+        others = (step for step in self._backwards if step.place not in sharing and step.time > old.values[0].time)
+        otherwise = roles.trained_afresh.union(
+            *(step.leaves for step in others), *(behind[key] for key in trains if trains[key] is False)
+        )
+        return tuple(IfConstant(trains[key], self._name_of((behind[key] & trained) - otherwise)) for key in trains)
+
+    def _name_of(self, starved: Leaves) -> str:
         owners = (named for named in self._names if named.kind in ("module", "tensor") and not named.nodes)
         for named in sorted(owners, key=lambda named: len(named.variables)):
             if not starved.isdisjoint(named.variables):
                 return f"`{named.expression}`"
-        return "a parameter" if starved else None
+        return "a parameter" if starved else ""
 
     def _trained_elsewhere(self) -> Leaves:
         """The leaves that other backwards have trained since the old values were made, without going through them."""

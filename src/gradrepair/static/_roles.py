@@ -30,6 +30,8 @@ _GATHERING = _names("stack cat concat concatenate hstack vstack indexput")
 _MIXING = _PRODUCTS | _names("cdist var std")
 _ELEMENTWISE = _SUMS | _BENDING | _names("mul multiply div divide neg abs clone clamp softplus sigmoid tanh float to")
 _PICKING = _GATHERING | _names("index gather clone to float sum")
+_LINEAR = _SUMS | _GATHERING | _names("neg sum mean clone to float view reshape squeeze unsqueeze")
+_SCALING = _names("mul multiply div divide")
 _LIKELIHOODS = _names("logprob logsoftmax softmax log")
 _LOSS = re.compile("loss$|crossentropy|kldiv")
 
@@ -103,6 +105,26 @@ class Roles:
             if meets_fresh or gathered:
                 beside_fresh.add(node)
         return False if is_known else None
+
+    def leaves_of_terms(self) -> dict[_Edge, set[Variable | None]]:
+        """For each fresh node, the leaves that the loss's terms which build on it reach without passing an old value.
+
+        None stands for those of code that is not at hand.
+        """
+        afresh: dict[_Edge, frozenset[Variable | None]] = {}
+        for node in self._fresh:
+            parts = (afresh.get(edge, ()) if isinstance(edge, Node) else [edge] for edge in node.inputs)
+            afresh[node] = frozenset(() if _name(node) else [None]).union(*parts)
+        summed: set[_Edge] = {node for node in self._fresh if not self._users[node]}
+        found: dict[_Edge, set[Variable | None]] = defaultdict(set)
+        for node in reversed(self._fresh):
+            if node in summed and (_name(node) in _LINEAR or (_name(node) in _SCALING and len(node.inputs) == 1)):
+                summed.update(node.inputs)
+            elif node in summed:
+                found[node] |= afresh[node]
+            for edge in node.inputs:
+                found[edge] |= found[node]
+        return found
 
     def is_running_sum(self) -> bool:
         """Whether each old value is added to by the statement that made it."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from gradrepair.diagnose.meanings import recomputed, reset
 from gradrepair.model import Fault, Reading, Site, Verdict
@@ -106,11 +107,11 @@ def _check_beyond_frozen(
     stale = [each for each in mended if each.facts.outdated]
     for seen in stale:
         readings = diagnosis.settled(before, seen).fault.readings
-        objection = recomputed.cancellation(diagnosis.uncancelled_fraction(before, seen))
-        if objection and Reading.RECOMPUTED in readings:
-            return Verdict("undecided", objection)
         if Reading.HELD_CONSTANT in readings:
             return None
+        objection = recomputed.cancellation(seen.facts, partial(diagnosis.uncancelled_fraction, before, seen))
+        if objection and Reading.RECOMPUTED in readings:
+            return Verdict("undecided", objection)
     frozen = diagnosis.runs.get(before, replace(diagnosis.plain, frozen=True))
     if not stale or any(trace.forwards_vary for trace in frozen.traces):
         return None

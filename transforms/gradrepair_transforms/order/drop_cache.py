@@ -1,26 +1,26 @@
 """Compute a value that depends on parameters at each call, not only at the first.
 
 `if self.table is None: self.table = normalize(self.weight)` keeps one graph for the whole run, and never sees an
-update. The test goes, and so does the attribute, unless other code reads it. The same goes for a dict of results, an
-early `return` of the kept value, and `@cached_property`.
+update. The test goes, and so does the attribute, unless other code reads it. The same goes for a flag, a dict of
+results, a closure's variable and an early `return` of the kept value. A function loses its `@functools.cache`,
+`@lru_cache` or a decorator of your own that does the same, and `@cached_property` becomes `@property`.
 
-Detaching the kept value would run too, but the parameter would stop learning. The edit is refused if the function
-draws random numbers for the value, if the first call does any other work, or if other code can put a value of its own
-there. A value that is meant to stay as it first was, such as a weight's initial norm, can look just like a cache.
-Detach that one instead.
+The edit is refused if the function draws random numbers for the value, if the first call does any other work, or if
+other code can put a value of its own there. A value that is meant to stay as it first was, such as a weight's initial
+norm, can look just like a cache, so gradrepair asks, unless keeping it would stop a parameter from learning.
 """
 
 import ast
 import keyword
 from collections.abc import Iterator, Sequence
 
-from gradrepair.analysis.access import Function, container, dotted, local_names, same
+from gradrepair.analysis.access import Function, container, local_names, same
 from gradrepair.analysis.blocks import block_of, enclosing, text_of
-from gradrepair.analysis.mentions import project_units
+from gradrepair.analysis.caches import Cache, Memoized, Target, caches_in, emptying, mentions_of
+from gradrepair.analysis.mentions import mentions_in, project_units
 from gradrepair.analysis.timeline import Timeline
 from gradrepair.model import Candidate, Fault, Reading
 from gradrepair.source import Rewrite, Unit, Workspace
-from gradrepair_transforms._helpers.order.caches import Cache, Target, cache_around, emptying, mentions_of
 from gradrepair_transforms._helpers.order.removing import remove_all
 from gradrepair_transforms._helpers.order.rewrites import Rewrites, listed
 
@@ -31,27 +31,36 @@ _WIDEST_INLINED_LINE = 100
 def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
     if Reading.RECOMPUTED not in fault.readings:
         return
-    places = dict.fromkeys(place for each in Timeline(fault, workspace).stale for place in each.trail)
-    caches = {cache.guard: cache for place in places if (cache := cache_around(place))}.values()
-    rewrites, names = Rewrites(), []
-    for flow in dict.fromkeys(place.flow for place in places):
-        for decorator in getattr(flow.scope, "decorator_list", ()):
-            if (dotted(decorator) or "").endswith("cached_property"):
-                rewrites[flow.unit].replace(decorator, "property")
-                names.append(f"self.{getattr(flow.scope, 'name', '')}")
-    units = list(project_units(fault, workspace)) if caches else []
-    for cache in caches:
+    caches = caches_in(each.trail for each in Timeline(fault, workspace).stale)
+    rewrites, names = Rewrites(), caches.names
+    units = list(project_units(fault, workspace)) if names else []
+    for memoized in caches.memoized:
+        _undecorate(memoized, units, rewrites)
+    for cache in caches.guarded:
         home = cache.flow.unit
         others = [unit for unit in units if (unit.path, unit.cell) != (home.path, home.cell)]
         _drop(cache, [home, *others], rewrites[home])
-        names += cache.paths
     if names:
         yield rewrites.candidate(f"compute the value at each call, without {listed(names)}", Reading.RECOMPUTED)
+
+
+def _undecorate(memoized: Memoized, units: Sequence[Unit], rewrites: Rewrites) -> None:
+    """The calls that only empty the cache go with it."""
+    rewrite = rewrites[memoized.flow.unit]
+    if memoized.is_property:
+        rewrite.replace(memoized.decorator, "property")
+        return
+    rewrite.remove_decorator(memoized.decorator)
+    clearing = f".{memoized.name.removesuffix('()')}.cache_clear()"
+    for unit, node in mentions_in(units, "cache_clear"):
+        if isinstance(node, ast.Expr) and f".{ast.unparse(node)}".endswith(clearing):
+            remove_all(rewrites[unit], [node])
 
 
 def _drop(cache: Cache, units: Sequence[Unit], rewrite: Rewrite) -> None:
     unit = cache.flow.unit
     gone: list[ast.stmt] = [cache.lookup] if cache.lookup else []
+    unused = set()
     for path in cache.paths:
         stores = [each for each in cache.stores if container(each) == path]
         found = [(there, node) for there, node in mentions_of(cache, path, units) if not cache.is_dropped(node)]
@@ -63,7 +72,12 @@ def _drop(cache: Cache, units: Sequence[Unit], rewrite: Rewrite) -> None:
             gone += _without_store(cache, stores[0], readers, rewrite)
             if all(_is_spare(unit, each) for each in resets.values()):
                 gone += resets.values()
-            gone += [each for each in cache.flow.statements if isinstance(each, ast.Global) and each.names == [path]]
+            unused.add(path)
+    for declaration in (each for each in cache.flow.statements if isinstance(each, ast.Global | ast.Nonlocal)):
+        if not (left := [name for name in declaration.names if name not in unused]):
+            gone.append(declaration)
+        elif left != declaration.names:
+            rewrite.replace(declaration, ast.unparse(type(declaration)(left)))
     if kept := [each for each in cache.miss if each not in gone and each not in block_of(unit, cache.guard)]:
         rewrite.move(kept, before=cache.guard)
     remove_all(rewrite, [*gone, cache.guard], [cache.guard])

@@ -39,7 +39,7 @@ def settle(case: Case, chosen: UsersWord = lambda question: None) -> Fault:
         case = replace(case, earlier=(*case.earlier, *module.consider(case)))
     ruled_out = [opinion for opinion in case.earlier if isinstance(opinion, RuledOut)]
     possible = [opinion for opinion in case.earlier if isinstance(opinion, Possible)]
-    possible.sort(key=lambda one: (one.is_variant, not one.evidence, not one.meaning.sign))
+    possible.sort(key=lambda one: (one.is_variant, one.needs_word, not one.evidence, not one.meaning.sign))
     kind = next((opinion.kind for opinion in ruled_out if opinion.kind), case.fault.kind)
     fault = replace(case.fault, kind=kind, readings=(), meanings=tuple(one.meaning for one in possible))
     if not possible:
@@ -50,7 +50,7 @@ def settle(case: Case, chosen: UsersWord = lambda question: None) -> Fault:
     first, *others = [one for one in possible if not one.is_variant] or possible
     if others and (not first.evidence or others[0].evidence):
         return replace(fault, question=question)
-    variants = (one.meaning.reading for one in possible if one.is_variant and one is not first)
+    variants = (one.meaning.reading for one in possible if one.is_variant and not one.needs_word and one is not first)
     evidence = first.evidence or next((opinion.evidence for opinion in ruled_out), "")
     return replace(fault, kind=first.kind or kind, readings=(first.meaning.reading, *variants), settled_by=evidence)
 

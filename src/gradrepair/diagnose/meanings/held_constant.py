@@ -1,44 +1,39 @@
-"""The gradients of the loss with an old value as a constant, as PPO means its old log-probabilities."""
+"""The gradients of the loss with an old value as a constant, as PPO means its old log-probabilities.
+
+Where other old values of the same fault cannot be constants, those are recomputed.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 from gradrepair.diagnose.case import Case, Faults, Opinion, Possible, RuledOut
-from gradrepair.diagnose.meanings import recomputed, truncated
+from gradrepair.diagnose.meanings._reused import Reused, can_be_held
 from gradrepair.model import FaultKind, Meaning, Reading
 from gradrepair.probe.records import Setup
 
 READING = Reading.HELD_CONSTANT
 
-_CANCELLED = 1e-3
-
 
 def consider(case: Case) -> Iterator[Opinion]:
-    use = case.facts.old_graph
-    if use is None or not use.outdated or not recomputed.is_open(case):
+    reused = Reused.of(case)
+    if reused is None or not reused.use.outdated or reused.use.remade or case.is_possible(Reading.AS_WRITTEN):
         return
-    left = case.trials.uncancelled_fraction()
-    cancels = left is not None and left < _CANCELLED
-    if not cancels and not recomputed.may_be_target(use):
+    if not reused.holdable:
+        starved = next((effect.starved for effect in reused.use.if_constant if effect.starved), "")
+        harm = f"{starved} without a gradient for good" if starved else "a term of the loss that trains nothing"
+        yield RuledOut(READING, f"keeping {reused.name()} as first computed would leave {harm}")
         return
-    if not all(use.affects_fresh_gradient or ()):
-        yield RuledOut(
-            READING,
-            "some old values here are meant as constants, but another is a term of the loss by itself, and detached it "
-            "would train nothing. Detach the first kind where they are made, and compute the second anew after each "
-            "update",
-        )
-    elif starved := case.trials.starved_parameter(READING):
-        yield RuledOut(READING, truncated.starvation(starved))
-    else:
-        yield Possible(
-            Meaning(READING, "yes: keep it as first computed, detached"),
-            question="Is the old value a target, which should stay as it was?",
-            evidence="recomputed, it would cancel against its fresh twin" if cancels else "",
-            kind=FaultKind.CARRIED_GRAPH,
-        )
+    rest = f", and compute {reused.name(reused.others)} anew" if reused.others else ""
+    meaning = Meaning(
+        READING,
+        f"yes: keep {reused.name()} as a constant, detached{rest}",
+        sign="the loss sets it against a fresh value, as a target" if reused.looks_like_a_target else "",
+        only_at=reused.holdable if reused.others else (),
+    )
+    yield Possible(meaning, reused.question, kind=FaultKind.CARRIED_GRAPH)
 
 
 def reference(setup: Setup, faults: Faults) -> Setup:
-    pairs = {pair for case in faults.meant() if (use := case.facts.old_graph) for pair in use.statement_keys}
-    return replace(setup, hold=tuple(sorted(pairs)))
+    uses = (use for case in faults.meant() if (use := case.facts.old_graph))
+    crossings = (crossing for use in uses for crossing in zip(use.statement_keys, use.if_constant, strict=True))
+    return replace(setup, hold=tuple(sorted({keys for keys, effect in crossings if can_be_held(effect)})))

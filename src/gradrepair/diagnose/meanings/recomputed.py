@@ -3,54 +3,54 @@
 With the weights frozen, reusing a forward pass and recomputing it are the same thing, so the two programs must agree.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from gradrepair.diagnose.case import Case, Faults, Opinion, Possible, RuledOut
-from gradrepair.diagnose.classifier import is_reused
 from gradrepair.diagnose.meanings import truncated
+from gradrepair.diagnose.meanings._reused import Reused, can_be_held
 from gradrepair.model import Meaning, Reading
-from gradrepair.model.facts import OldGraphUse
+from gradrepair.model.facts import Facts
 from gradrepair.probe.records import Setup
 
 READING = Reading.RECOMPUTED
 
-_RELATED = 0.5
+_ROUNDING = 1e-3  # what may be left of two gradients that cancel
 
 
 def consider(case: Case) -> Iterator[Opinion]:
-    use = case.facts.old_graph
-    if use is None or not use.outdated:
+    reused = Reused.of(case)
+    if reused is None:
         return
-    meaning = Meaning(READING, "no: compute it anew after each update")
+    use = reused.use
     if case.is_possible(Reading.AS_WRITTEN):
         # A frozen run is dear, so for a variant the proof asks `cancellation` when it comes to it.
-        yield from () if may_be_target(use) else [Possible(meaning, is_variant=True)]
-    elif is_open(case):
-        advice = cancellation(case.trials.uncancelled_fraction())
-        yield RuledOut(READING, advice) if advice else Possible(meaning)
-
-
-def is_open(case: Case) -> bool:
-    """Whether the old value is neither state nor what a step between two backwards left behind."""
-    is_state = case.facts.remade and not truncated.may_be_stale_forward(case)
-    return not is_state and not case.is_possible(Reading.AS_WRITTEN)
+        if use.outdated or reused.caches.names:
+            yield Possible(_meaning(reused), is_variant=True, needs_word=reused.looks_like_a_target)
+    elif truncated.may_be_stale_forward(case) if use.remade else use.outdated:
+        if evidence := cancellation(case.facts, case.trials.uncancelled_fraction):
+            yield RuledOut(READING, evidence, f"{evidence}. If it is meant as a constant, detach it where it is made")
+        else:
+            yield Possible(_meaning(reused), reused.question)
 
 
 def reference(setup: Setup, faults: Faults) -> Setup:
     return replace(setup, frozen=True)
 
 
-def may_be_target(use: OldGraphUse) -> bool:
-    """Whether the old value is used as TD targets, advantages and class centres are, which are meant as constants."""
-    return bool(use.weighs_fresh_value or (is_reused(use) and use.weighs_value_trained_elsewhere))
+def cancellation(facts: Facts, uncancelled_fraction: Callable[[], float | None]) -> str | None:
+    """Why the old value must not be recomputed, if it is set against a fresh twin. The fraction may take a run."""
+    effects = facts.old_graph.if_constant if facts.old_graph else ()
+    if effects and not any(map(can_be_held, effects)):
+        return None  # a twin would be in the same term, and reach the same leaves
+    fraction = uncancelled_fraction()
+    cancels = fraction is not None and fraction < _ROUNDING
+    return "recomputed, the old value would cancel against its fresh twin in the loss" if cancels else None
 
 
-def cancellation(uncancelled_fraction: float | None) -> str | None:
-    """Why the old value must not be recomputed, if it is set against a fresh twin."""
-    if uncancelled_fraction is None or uncancelled_fraction >= _RELATED:
-        return None
-    return (
-        "the old value is set against a fresh one of the same kind, so recomputing it would cancel the loss. "
-        "If it is meant as a constant, detach it where it is made"
-    )
+def _meaning(reused: Reused) -> Meaning:
+    name = reused.name(reused.case.fault.evidence.crossings)
+    when = "at each call, without the cache" if reused.caches.names else "anew after each update"
+    trains = reused.use.trains_its_leaves and not reused.looks_like_a_target
+    sign = "as written, the loss trains the weights through it" if trains else ""
+    return Meaning(READING, f"no: compute {name} {when}", sign)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...model import evidence
 from ...model.evidence import Crossing, EventKind, Evidence
-from ...model.facts import Facts, OldGraphUse
+from ...model.facts import Facts, IfConstant, OldGraphUse
 from .context import Context
 from .findings import Finding
 from .history import Event
@@ -91,8 +91,28 @@ def _completed(use: OldGraphUse, finding: Finding, backward: Event, context: Con
         freeing_trains_several=finding.freeing is not None and len(finding.freeing.consumers) > 1,
         freeing_trains_adversary=_passes_an_adversary(finding, backward),
         backwards_before_update=min((update.clock for update in finding.updates), default=backward.clock),
+        if_constant=_if_constant(finding, use, context),
         statement_keys=tuple((key(made), key(used)) for made, used, _ in finding.crossings),
     )
+
+
+def _if_constant(finding: Finding, use: OldGraphUse, context: Context) -> tuple[IfConstant, ...]:
+    consumed = reached = 0
+    for event, _ in finding.sightings:
+        consumed, reached = consumed | event.consumed, reached | event.mask
+    trained = consumed or reached  # where no update takes the gradient, the program reads it itself
+    still_trains = [bool(finding.term_leaves[made, used] & trained) for made, used, _ in finding.crossings]
+    otherwise = 0
+    for (_, _, behind), trains in zip(finding.crossings, still_trains):
+        otherwise |= 0 if trains else behind  # a term by itself stays in the loss
+    for event in context.history.events:
+        if event.trail in finding.afresh:
+            otherwise |= finding.afresh[event.trail] & (event.consumed if consumed else event.mask)
+        elif event.number > use.ages[0] and event.trail not in finding.sharing:
+            otherwise |= event.consumed
+    starved = (context.leaves.within(behind & trained & ~otherwise) for _, _, behind in finding.crossings)
+    names = (next((leaf.name or "a parameter" for leaf in leaves), "") for leaves in starved)
+    return tuple(map(IfConstant, still_trains, names))
 
 
 def _numbered(mask: int) -> frozenset[int]:

@@ -38,6 +38,9 @@ class Finding:
     freeing: Event | None = None
     earlier: Event | None = None  # a backward that crossed the same graph before, whether or not it freed it
     crossings: list[tuple[Trail, Trail, int]] = field(default_factory=list)  # made, used, leaves
+    term_leaves: dict[tuple[Trail, Trail], int] = field(default_factory=dict)  # by crossing; see `leaves_of_terms`
+    afresh: dict[Trail, int] = field(default_factory=dict)  # by faulty backward: the leaves that need no old value
+    sharing: set[Trail] = field(default_factory=set)  # earlier backwards that need the old value as this one does
     stale_numbers: list[int] = field(default_factory=list)
     sightings: list[tuple[Event, dict[Hashable, int]]] = field(default_factory=list)  # the backward; who updated what
     outdaters: set[int] = field(default_factory=set)  # of each sighting, the last update of the old graph's leaves

@@ -25,6 +25,7 @@ class Order:
         self._context = context
         self._findings = findings
         self._unspelled: dict[Trail, list[Finding]] = {}
+        self._afresh: dict[Trail, int] = {}  # see `Finding.afresh`; all findings share it
         self.stale_use: Trail | None = None  # the first backward that crossed outdated graph, faulty or not
         self.revisited: dict[Trail, None] = {}  # the backwards whose retained graph a later one needed
         self.crossed_freed_graph = False  # a backward crossed graph that only we had kept
@@ -91,12 +92,15 @@ class Order:
             raises = not region.isdisjoint(raising)
             finding = self._findings.sighted((event.trail, carried, stale or carried, raises), Family.ORDER)
             use = finding.facts.old_graph = finding.facts.old_graph or OldGraphUse(outdated=stale, remade=carried)
-            self._add_sighting(finding, use, event, crossings, old)
+            if len(finding.sightings) < _MOST_SIGHTINGS:
+                self._add_sighting(finding, use, event, crossings, old)
+                self._add_reach(finding, event, graph, old, crossings)
             unvisited = region.isdisjoint(old.freed) and region.isdisjoint(old.kept)
             use.never_crossed_before = unvisited and use.never_crossed_before is not False
             if finding.is_new:
                 use.uncancelled_fraction = uncancelled(crossings) if stale else None
                 self._add_roles(use, event, graph, old, crossings)
+                finding.sharing = self._dependent_backwards(graph, old, crossings)
                 finding.spoiled = _reached_through(faulty & region, graph)
                 self._describe(finding, event, region, old, [each for each in changes if each.node in region])
                 self._findings.on_new(finding)
@@ -124,14 +128,32 @@ class Order:
         fresh = {context.lines.statement_of(age) for node, age in old.ages.items() if node not in old}
         use.is_running_sum = by_statement.keys() <= fresh and all(map(roles.is_summand, crossings))
 
+    def _add_reach(
+        self, finding: Finding, event: Event, graph: Graph, old: OldGraph, crossings: Sequence[Crossing]
+    ) -> None:
+        """Note which leaves the backward would still reach if its old values were constants."""
+        terms = roles.leaves_of_terms(graph, old)
+        afresh = roles.reached_afresh(graph, old) & ~roles.only_penalised(graph, old, crossings)
+        self._afresh[event.trail] = self._afresh.get(event.trail, 0) | afresh
+        finding.afresh = self._afresh
+        for crossing in crossings:
+            places = self.places(crossing, old)
+            finding.term_leaves[places] = finding.term_leaves.get(places, 0) | terms.get(crossing.user, 0)
+
+    def _dependent_backwards(self, graph: Graph, old: OldGraph, crossings: Sequence[Crossing]) -> set[Trail]:
+        """The earlier backwards through the old graph, unless the value may have become a target since they ran."""
+        earlier = {*old.kept.values(), *old.freed.values()}
+        trained = 0
+        for event in earlier:
+            trained |= event.consumed
+        return set() if roles.weighs_fresh_value(graph, old, crossings, trained) else {each.trail for each in earlier}
+
     def _was_followed(self, crossings: Sequence[Crossing], old: OldGraph) -> bool:
         return self._context.lines.following and all(self.places(crossing, old)[0] for crossing in crossings)
 
     def _add_sighting(
         self, finding: Finding, use: OldGraphUse, event: Event, crossings: Sequence[Crossing], old: OldGraph
     ) -> None:
-        if len(finding.sightings) == _MOST_SIGHTINGS:
-            return
         updated: dict[Hashable, int] = {}
         sizes, newest = {}, 0
         for crossing in crossings:

@@ -14,6 +14,7 @@ _NORMS = ("LinalgVectorNorm", "NormB")
 _BENDING = ("SqrtB", "LogB", "PowB", "ExpB", "ReciprocalB")
 _GATHERING = ("StackB", "CatB", "CopySlices")
 _REARRANGING = ("TB", "TransposeB", "PermuteB", "SelectB", "SliceB", "ViewB", "ExpandB", "UnsqueezeB", "ToCopyB")
+_LINEAR = ("AddB", "SubB", "RsubB", "NegB", "SumB", "MeanB", "CloneB", "SqueezeB", *_GATHERING, *_REARRANGING)
 _MIXING = ("MmB", "BmmB", "Cdist", "Pdist", "EuclideanDist", "VarB", "StdB")
 
 
@@ -23,7 +24,7 @@ def weighs_fresh_value(graph: Graph, old: OldGraph, crossings: Sequence[Crossing
     TD targets, advantages and class centres look like that, and are meant as constants. `elsewhere` has the leaves
     that other backwards train by a fresh forward.
     """
-    fresh = elsewhere | _trained_afresh(graph, old)
+    fresh = elsewhere | reached_afresh(graph, old)
     users = _users(graph, old)
     for node, slots, others in joins(graph, old, crossings):
         for child, output in (graph.edges[node][slot] for slot in slots):
@@ -98,7 +99,34 @@ def affect_fresh_gradient(graph: Graph, old: OldGraph, crossings: Sequence[Cross
     return False
 
 
-def _trained_afresh(graph: Graph, old: OldGraph) -> int:
+def leaves_of_terms(graph: Graph, old: OldGraph) -> dict[Node, int]:
+    """For each fresh node, the leaves that the loss's terms which build on it reach without passing an old value."""
+    afresh = dict(graph.bits)
+    for node in (node for node in old.reach if node not in old):
+        afresh[node] = 0
+        for child, _ in graph.edges[node]:
+            afresh[node] |= afresh.get(child, 0)
+    summed: set[Node] = set(graph.roots)
+    found: dict[Node, int] = defaultdict(int)
+    for node in (node for node in reversed(old.reach) if node not in old):
+        children = [child for child, _ in graph.edges[node]]
+        if node in summed and _is_linear(node, children):
+            summed.update(children)
+        elif node in summed:
+            found[node] |= afresh[node]
+        for child in children:
+            found[child] |= found[node]
+    return found
+
+
+def _is_linear(node: Node, children: Sequence[Node]) -> bool:
+    """Whether it only adds up, rearranges or scales by a constant, so that each input is a term of its own."""
+    if _is(node, "MulB"):
+        return sum(child is not None for child in children) == 1
+    return _is(node, _LINEAR) or (_is(node, "DivB") and all(child is None for child in children[1:]))
+
+
+def reached_afresh(graph: Graph, old: OldGraph) -> int:
     """The leaves that the loss reaches without passing an old value, within which some branches may be up to date."""
     reached, leaves = set(graph.roots), 0
     for node in reversed(old.reach):

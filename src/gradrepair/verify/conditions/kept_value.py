@@ -23,6 +23,7 @@ def refusals(patch: Patch) -> Iterator[Refusal]:
     versions = versions_of(patch)
     program = versions.before
     once = list(_ran_once(versions))
+    yield from _users_of_lost_decorators(versions)
     for statement, tested in once:
         calls = calls_in(statement)
         inner = (node for function in program.effects.functions_run_by(calls) for node in function.nodes)
@@ -34,6 +35,20 @@ def refusals(patch: Patch) -> Iterator[Refusal]:
         for path in _lasting(statement, program) if is_stale else ():
             if other := next((each for each in _stores(path, statement, program) if each not in dict(once)), None):
                 yield versions.refusal(statement, f"no longer keeps `{path}`, which {versions.quote(other)} may set")
+
+
+def _users_of_lost_decorators(versions: Versions) -> Iterator[Refusal]:
+    """`table.cache_clear()` and `del self.table` work only while the function has its decorator."""
+    before, after = versions.before, versions.after
+    for body in (body for body in versions.bodies if body.old and body.new):
+        scope = before.project.scope(body.old[0])
+        lost = guards(body.old[0], before) - guards(body.new[0], after)
+        for node in after.project.mentions(scope.name) if any(guard.startswith("@") for guard in lost) else ():
+            is_set = isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load)
+            is_asked = getattr(after.project.parent(node), "attr", "").startswith(("cache", "__wrapped__"))
+            if is_set or is_asked:
+                user = versions.quote(after.project.statement(node))
+                yield versions.refusal(body.old[0], f"no longer has its cache, which {user} needs")
 
 
 def _ran_once(versions: Versions) -> Iterator[tuple[ast.stmt, set[str]]]:

@@ -1,16 +1,18 @@
-"""Finds the `if` that lets a function compute a value only once, and what else touches the place where it is kept."""
+"""Finds the `if` or the decorator that lets a function compute a value only once, and what else touches the value."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gradrepair.analysis.access import Function, callee, container, dotted, local_names
-from gradrepair.analysis.blocks import Place, block_of, enclosing
+from gradrepair.analysis.blocks import Place, Trail, block_of, enclosing
 from gradrepair.analysis.flow import Flow, nested
 from gradrepair.analysis.mentions import mentions_in
 from gradrepair.source import Unit
 
 _EMPTY = ("dict", "OrderedDict", "WeakKeyDictionary", "WeakValueDictionary")
+_MEMOIZERS = ("cache", "lru_cache", "cached", "cachedmethod")
+_PROPERTIES = ("cached_property", "lazy_property")
 Target = ast.Name | ast.Attribute | ast.Subscript
 
 
@@ -21,6 +23,7 @@ class Cache:
     miss: tuple[ast.stmt, ...]  # what runs when the value is not there: a branch, or what follows an early return
     lookup: ast.stmt | None  # `value = self.memo.get(key)`, above a guard that tests `value`
     stores: tuple[Target, ...]
+    flags: frozenset[str] = frozenset()  # those of its paths that only say whether the value is there
 
     @property
     def paths(self) -> list[str]:
@@ -32,7 +35,63 @@ class Cache:
         return self.lookup in around or (self.guard in around and not any(each in around for each in self.miss))
 
 
-def cache_around(place: Place) -> Cache | None:
+@dataclass(frozen=True)
+class Memoized:
+    """A function whose decorator keeps its results."""
+
+    flow: Flow
+    decorator: ast.expr
+
+    @property
+    def is_property(self) -> bool:
+        return _name_of(self.decorator) in _PROPERTIES
+
+    @property
+    def name(self) -> str:
+        function = getattr(self.flow.scope, "name", "")
+        return f"self.{function}" if self.is_property else f"{function}()"
+
+
+@dataclass(frozen=True)
+class Caches:
+    guarded: tuple[Cache, ...]
+    memoized: tuple[Memoized, ...]
+
+    @property
+    def flows(self) -> set[Flow]:
+        """The functions that compute the kept values."""
+        return {each.flow for each in self.guarded} | {each.flow for each in self.memoized}
+
+    @property
+    def names(self) -> list[str]:
+        """As the program spells the kept values."""
+        paths = (path for cache in self.guarded for path in cache.paths if path not in cache.flags)
+        return list(dict.fromkeys([*paths, *(each.name for each in self.memoized)]))
+
+
+def caches_in(trails: Iterable[Trail]) -> Caches:
+    """The caches that these forward passes went through. One within a decorator counts as that decorator."""
+    guarded: dict[ast.If, Cache] = {}
+    memoized: dict[ast.expr, Memoized] = {}
+    for trail in dict.fromkeys(trails):
+        outer: Cache | None = None
+        for place in trail:
+            makers = {getattr(each, "name", "") for each in outer.flow.unit.ancestors(outer.guard)} if outer else set()
+            for decorator in getattr(place.flow.scope, "decorator_list", ()):
+                if _name_of(decorator) in {*_MEMOIZERS, *_PROPERTIES, *makers} - {""}:
+                    memoized[decorator] = Memoized(place.flow, decorator)
+                    if outer and _name_of(decorator) in makers:
+                        guarded.pop(outer.guard, None)
+            if outer := _cache_around(place):
+                guarded[outer.guard] = outer
+    return Caches(tuple(guarded.values()), tuple(memoized.values()))
+
+
+def _name_of(decorator: ast.expr) -> str:
+    return callee(decorator) or (dotted(decorator) or "").rpartition(".")[2]
+
+
+def _cache_around(place: Place) -> Cache | None:
     flow = place.flow
     if not isinstance(flow.scope, Function) or flow.scope.name == "__init__":
         return None
@@ -41,9 +100,17 @@ def cache_around(place: Place) -> Cache | None:
         paths = {path for each in stores if (path := container(each))}
         lookup, name = _lookup(flow.unit, guard, paths)
         chained = flow.unit.source(guard).startswith("elif")
-        if not chained and _when_empty(guard.test, paths | name) is when:
-            return Cache(flow, guard, tuple(miss), lookup, stores)
+        flags = _flags(flow.unit, stores)
+        if not chained and _when_empty(guard.test, paths | name, flags) is when:
+            return Cache(flow, guard, tuple(miss), lookup, stores, frozenset(flags))
     return None
+
+
+def _flags(unit: Unit, stores: Sequence[Target]) -> dict[str, bool]:
+    """The paths that are set to True or False along with the value, each with what it was until then."""
+    values = ((dotted(store), getattr(unit.parent(store), "value", None)) for store in stores)
+    constants = ((path, value.value) for path, value in values if isinstance(value, ast.Constant))
+    return {path: not constant for path, constant in constants if path and isinstance(constant, bool)}
 
 
 def _skippable(place: Place) -> Iterator[tuple[ast.If, Sequence[ast.stmt], bool]]:
@@ -58,7 +125,7 @@ def _skippable(place: Place) -> Iterator[tuple[ast.If, Sequence[ast.stmt], bool]
 
 
 def _lasting_stores(function: Function, block: Sequence[ast.stmt]) -> Iterator[Target]:
-    """The targets that outlive the call: attributes of `self`, globals, and their elements."""
+    """The targets that outlive the call: attributes of `self`, globals, a closure's variables, and their elements."""
     private = local_names(function)
     for statement in (each for outer in block for each in nested(outer) if isinstance(each, ast.Assign)):
         for target in (each for outer in statement.targets for each in getattr(outer, "elts", [outer])):
@@ -85,14 +152,14 @@ def _fetched(node: ast.expr) -> str | None:
     return container(node)
 
 
-def _when_empty(test: ast.expr, paths: set[str]) -> bool | None:
+def _when_empty(test: ast.expr, paths: set[str], flags: Mapping[str, bool]) -> bool | None:
     """The test's value while nothing is cached; None if something else has a say."""
     match test:
         case ast.UnaryOp(op=ast.Not(), operand=operand):
-            value = _when_empty(operand, paths)
+            value = _when_empty(operand, paths, flags)
             return None if value is None else not value
         case ast.BoolOp(op=op, values=operands):
-            values, deciding = {_when_empty(each, paths) for each in operands}, isinstance(op, ast.Or)
+            values, deciding = {_when_empty(each, paths, flags) for each in operands}, isinstance(op, ast.Or)
             return deciding if deciding in values else None if None in values else not deciding
         case ast.Compare(left=left, ops=[ast.Is() | ast.IsNot() as op], comparators=[ast.Constant(value=None)]):
             return isinstance(op, ast.Is) if _fetched(left) in paths else None
@@ -102,7 +169,7 @@ def _when_empty(test: ast.expr, paths: set[str]) -> bool | None:
             return isinstance(op, ast.NotIn) if dotted(held) in paths else None
         case ast.Call(func=ast.Name(id="hasattr"), args=[owner, ast.Constant(value=str(name))]):
             return False if f"{dotted(owner)}.{name}" in paths else None
-    return None
+    return flags.get(dotted(test) or "")
 
 
 def mentions_of(cache: Cache, path: str, units: Sequence[Unit]) -> Iterator[tuple[Unit, ast.AST]]:
