@@ -214,3 +214,13 @@ AT_THE_END = ("    d_opt.step()\n", "    d_opt.step()\n    h = h.detach()\n")
 def test_state_loses_only_its_history(tmp_path, start, term, cut, is_refused):
     source = STATE.format(start=start, term=term)
     assert bool(refused(cut_state, tmp_path, source, cut, reading=Reading.TRUNCATED)) is is_refused
+
+
+@pytest.mark.parametrize(("given", "is_refused"), [("extra", False), ("None", True)])
+def test_a_function_that_is_told_the_earlier_pick_makes_none(tmp_path, given, is_refused):
+    source = loop("action = Normal(x, 1).sample()", result="self.layer(x), action", **REWARDED)
+    changes = (
+        ("(self, x):\n        action =", "(self, x, action=None):\n        if action is None:\n            action ="),
+        (AGAIN[0], AGAIN[1].replace("D(x)", f"D(x, action={given})")),
+    )
+    assert bool(recomputed(repeated_forward, tmp_path, source, *changes)) == is_refused

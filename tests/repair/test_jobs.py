@@ -298,8 +298,6 @@ def test_a_helper_keeps_its_effect_for_a_caller_that_the_run_never_reached(proje
         ("preview_writes_through_detach", Reading.AS_WRITTEN),
         ("forces_without_create_graph", Reading.AS_WRITTEN),
         ("residual_from_grad_attribute", Reading.AS_WRITTEN),
-        ("advantage_from_separate_critic", Reading.HELD_CONSTANT),
-        ("centre_computed_once", Reading.HELD_CONSTANT),
     ],
 )
 def test_a_doubtful_reading_is_taken_on_the_users_word(project, name, reading):

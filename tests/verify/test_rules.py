@@ -241,7 +241,14 @@ def test_a_term_of_the_loss_is_not_held_constant(project):
         "0.1 * net(x).square().mean()", "bonus"
     )
 
-    assert project.repair(program).repairs[0].fault.readings == ()
+    held = program.replace("old = net(x)", "old = net(x).detach()")
+    fresh = held.replace("+ bonus", "+ net(advantage).square().mean()")
+
+    verdict = project.verify(program, fresh)
+
+    assert verdict.proven
+    assert verdict.readings == (Reading.RECOMPUTED, Reading.HELD_CONSTANT)
+    assert not project.verify(program, held.replace("+ bonus", "+ bonus.detach()")).proven
 
 
 def test_a_layer_of_zeros_does_not_blind_the_frozen_run(project):
@@ -261,7 +268,7 @@ def test_a_stale_target_needs_the_users_word(project):
     unasked, asked = project.repair(program), project.repair(program, reading=Reading.HELD_CONSTANT)
 
     assert not unasked.workspace.changed()
-    assert "--reading held-constant" in unasked.repairs[0].fault.advice
+    assert [choice.name for choice in unasked.choices] == ["held-constant", "recomputed"]
     assert asked.verdict.readings == (Reading.HELD_CONSTANT,)
     assert asked.proven
 
@@ -300,7 +307,7 @@ def test_recomputing_what_may_be_a_target_is_undecided(project):
     verdict = project.verify(program, recomputing)
 
     assert verdict.outcome == "undecided"
-    assert "add `--reading recomputed`" in verdict.reason
+    assert "add `--choose recomputed`" in verdict.reason
     assert project.verify(program, recomputing.replace("x + 1", "x + 2")).outcome == "wrong"
 
 

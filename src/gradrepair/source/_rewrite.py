@@ -111,6 +111,15 @@ class Rewrite:
         line = f"@{code.removeprefix('@')}{self._layout.newline(function)}{self._layout.line(function).indent}"
         self._plan.changes[function].append(lambda text: line + text)
 
+    def add_parameter(self, function: ast.FunctionDef | ast.AsyncFunctionDef, code: str) -> None:
+        """`code`, which has a default, goes after the last parameter. The function must not take `**keywords`."""
+        parts = list(ast.iter_child_nodes(function.args))
+        if parts:
+            last = max(parts, key=lambda part: self.unit.offsets(part)[1])
+            self._plan.changes[last].append(lambda text: f"{text}, {code}")
+        else:
+            self._plan.changes[function].append(lambda text: text.replace("(", f"({code}", 1))
+
     def remove_decorator(self, decorator: ast.expr) -> None:
         """A comment beside it stays."""
         self._plan.removed_decorators.add(decorator)

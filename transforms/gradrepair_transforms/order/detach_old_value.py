@@ -28,7 +28,7 @@ def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
         return
     timeline, every = Timeline(fault, workspace), fault.evidence.crossings
     held = (fault.meaning and fault.meaning.only_at) or every
-    if held == every:
+    if held == every and not caches_in(timeline.trail(each.made) for each in held).names:
         yield from _where_stored(timeline)
     for ways in ((_in_cache, _where_made, _where_used), (_where_used,)):
         rewrites, names = Rewrites(), []

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 
 from gradrepair.analysis.access import Function, local_names, reads, root
 from gradrepair.analysis.blocks import Place, common_function, source_to_repeat, statement_in, statements_in
+from gradrepair.analysis.caches import caches_in
 from gradrepair.analysis.flow import Flow
 from gradrepair.analysis.timeline import Timeline
 from gradrepair.model import Candidate, EventKind, Fault, FaultKind, Idiom, Reading
@@ -32,7 +33,8 @@ def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
     if not timeline.stale or not timeline.updates:
         return
     found = list(_in_one_function(timeline))
-    yield from found or _where_used(timeline)
+    is_cached = caches_in(each.trail for each in timeline.stale).names  # another call would give the old value
+    yield from found or (() if is_cached else _where_used(timeline))
 
 
 def _in_one_function(timeline: Timeline) -> Iterator[Candidate]:

@@ -9,8 +9,8 @@ from dataclasses import replace
 from gradrepair.diagnose.case import Case, Faults, Opinion, Possible, RuledOut
 from gradrepair.diagnose.meanings import truncated
 from gradrepair.diagnose.meanings._reused import Reused, can_be_held
-from gradrepair.model import Meaning, Reading
-from gradrepair.model.facts import Facts
+from gradrepair.model import FaultKind, Meaning, Reading
+from gradrepair.model.facts import Facts, IfConstant
 from gradrepair.probe.records import Setup
 
 READING = Reading.RECOMPUTED
@@ -27,6 +27,8 @@ def consider(case: Case) -> Iterator[Opinion]:
         # A frozen run is dear, so for a variant the proof asks `cancellation` when it comes to it.
         if use.outdated or reused.caches.names:
             yield Possible(_meaning(reused), is_variant=True, needs_word=reused.looks_like_a_target)
+    elif use.remade and _is_an_old_prediction(reused):
+        yield Possible(_meaning(reused), kind=FaultKind.STALE_FORWARD)
     elif truncated.may_be_stale_forward(case) if use.remade else use.outdated:
         if evidence := cancellation(case.facts, case.trials.uncancelled_fraction):
             yield RuledOut(READING, evidence, f"{evidence}. If it is meant as a constant, detach it where it is made")
@@ -48,9 +50,18 @@ def cancellation(facts: Facts, uncancelled_fraction: Callable[[], float | None])
     return "recomputed, the old value would cancel against its fresh twin in the loss" if cancels else None
 
 
+def _is_an_old_prediction(reused: Reused) -> bool:
+    """Whether one value of the last iteration is a term of the loss by itself, and neither state nor in a list."""
+    case = reused.case
+    is_term = all(effect.term_still_trains is False for effect in reused.use.if_constant or [IfConstant()])
+    return is_term and not case.facts.pools and not any(isinstance(opinion, Possible) for opinion in case.earlier)
+
+
 def _meaning(reused: Reused) -> Meaning:
     name = reused.name(reused.case.fault.evidence.crossings)
     when = "at each call, without the cache" if reused.caches.names else "anew after each update"
     trains = reused.use.trains_its_leaves and not reused.looks_like_a_target
     sign = "as written, the loss trains the weights through it" if trains else ""
+    if reused.use.remade:
+        return Meaning(READING, f"compute {name} after the update", "only the next iteration uses it")
     return Meaning(READING, f"no: compute {name} {when}", sign)

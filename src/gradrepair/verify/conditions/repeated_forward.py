@@ -6,8 +6,9 @@ With frozen weights and reseeded draws, the runs cannot tell a second call from 
 import ast
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 
-from gradrepair.analysis.access import callee, overlap
+from gradrepair.analysis.access import Function, callee, dotted, overlap, parameters, reads
 from gradrepair.analysis.flow import Flow, flow_of
 from gradrepair.analysis.sampled_actions import is_pick, outcomes
 from gradrepair.analysis.torch_names import is_draw, is_noise
@@ -40,7 +41,8 @@ def _repeated(versions: Versions, *, anew: bool) -> dict[ast.stmt, list[ast.Call
 
     def counted(statements: list[ast.stmt], program: Program) -> Iterator[tuple[object, ast.stmt, ast.Call]]:
         for statement in statements:
-            place = (program.calls.statement_key(statement)[0], guards(statement, program)) if anew else None
+            around = guards(statement, program) - {text_key(each) for each in _defaults_around(statement, program)}
+            place = (program.calls.statement_key(statement)[0], around) if anew else None
             yield from (((place, _spelled(call)), statement, call) for call in calls_in(statement))
 
     old = [each for body in versions.bodies for each in counted(body.old, versions.before)]
@@ -77,12 +79,15 @@ def _new_sample(versions: Versions, statement: ast.stmt, calls: list[ast.Call]) 
     if draw := next((call for call in calls if _draws_data(call) and not program.calls.functions(call)), None):
         return f"draws {quoted(draw)} anew, in place of the sample that the program had"
     flow = flow_of(program.project.unit(statement), statement)
-    spelled = set(map(ast.unparse, calls))
-    twins = [
-        each for each in flow.statements if each is not statement and spelled & set(map(ast.unparse, calls_in(each)))
-    ]
+    spelled = set(map(_without_keywords, calls))
+    others = (each for each in flow.statements if each is not statement)
+    twins = [each for each in others if not spelled.isdisjoint(map(_without_keywords, calls_in(each)))]
     inner = [node for function in program.effects.functions_run_by(calls) for node in function.nodes]
-    pick = next((node for node in (*calls, statement, *twins, *inner) if is_pick(node)), None)
+    earlier = {path for twin in twins for path in flow.assigns(twin)}
+    given = {each.arg for call in calls for each in call.keywords if dotted(each.value) in earlier}
+    picking: list[ast.AST] = [twin for twin in twins if not _gathers_at_its_pick(calls, twin)]
+    picking += (node for node in inner if is_pick(node) and given.isdisjoint(_defaults_around(node, program).values()))
+    pick = next((node for node in (*calls, statement, *picking) if is_pick(node)), None)
     if pick is None:
         return None
     ends = _ends(program, flow)
@@ -96,6 +101,32 @@ def _new_sample(versions: Versions, statement: ast.stmt, calls: list[ast.Call]) 
     if mixed or outcomes(flow, statement, passes_graph_on).intersection(ends) & _builds_on(flow, statement, ends):
         return f"would pick anew at {versions.quote(pick)}, but the loss keeps what came of the earlier pick"
     return None
+
+
+def _without_keywords(call: ast.Call) -> str:
+    return ast.unparse(ast.Call(call.func, call.args, []))
+
+
+def _defaults_around(node: ast.AST, program: Program) -> dict[ast.stmt, str]:
+    """Each `if action is None:` under which the node fills in for an argument that is left out, with its name."""
+    found: dict[ast.stmt, str] = {}
+    around = [node, *program.project.ancestors(node)]
+    function = next((each for each in around if isinstance(each, Function)), None)
+    for inner, outer in pairwise(around):
+        match outer:
+            case ast.If(test=ast.Compare(ast.Name(id=name), [ast.Is()], [ast.Constant(value=None)]), body=body):
+                if function and name in parameters(function) and inner in body:
+                    found[outer] = name
+    return found
+
+
+def _gathers_at_its_pick(calls: list[ast.Call], twin: ast.stmt) -> bool:
+    """The calls take a value at the positions that `value, positions = scores.max(1)` gave, and pick none anew."""
+    match twin:
+        case ast.Assign(targets=[ast.Tuple(elts=[_, ast.Name(id=positions)])]):
+            indices = {path for call in calls if callee(call) == "gather" for part in call.args for path in reads(part)}
+            return overlap([positions], indices) and callee(twin.value) not in map(callee, calls)
+    return False
 
 
 def _draws_data(call: ast.Call) -> bool:
