@@ -87,7 +87,7 @@ def test_a_value_that_could_be_a_constant_asks(tmp_path, effect):
 
 @pytest.mark.parametrize(("is_compared", "first"), [(True, "held-constant"), (False, "recomputed")])
 def test_the_look_of_a_target_only_ranks(tmp_path, is_compared, first):
-    fault = settle(case_of(tmp_path, LOOP, HOLDABLE, weighs_fresh_value=is_compared, trains_its_leaves=True))
+    fault = settle(case_of(tmp_path, LOOP, HOLDABLE, weighs_fresh_value=is_compared))
 
     assert fault.question
     assert fault.meanings[0].name == first
@@ -201,7 +201,8 @@ net = Net()
             "-self.kept = w.exp()",
             "-self.ready = True",
             "-return self.kept",
-            "+return w.exp()",
+            "+kept = w.exp()",
+            "+return kept",
         ],
     ),
 }

@@ -17,6 +17,7 @@ from gradrepair.analysis.blocks import (
     source_to_repeat,
     statements_in,
 )
+from gradrepair.analysis.caches import caches_in
 from gradrepair.analysis.flow import nested
 from gradrepair.analysis.timeline import Timeline, leaves_of
 from gradrepair.model import Candidate, EventKind, Fault, FaultKind, Reading
@@ -29,6 +30,8 @@ def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
         return
     timeline = Timeline(fault, workspace)
     forwards = [each.trail for each in timeline.stale]
+    if caches_in(forwards).names:
+        return  # another call would give the old value
     trails = [*forwards, *(each.trail for each in timeline.updates), timeline.backward.trail]
     flow = common_function(*trails) if forwards and timeline.updates else None
     found = flow and siblings(flow.unit, *statements_in(trails, flow))

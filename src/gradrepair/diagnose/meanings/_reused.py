@@ -69,6 +69,9 @@ class Reused:
         made, used = self._timeline.trail(crossing.made), self._timeline.trail(crossing.used)
         if cached := caches_in([made]).names:
             return cached
+        for place in reversed(made):
+            if getattr(place.flow.scope, "name", "") == "__init__":
+                return sorted(place.flow.assigns(place.statement))
         flow = common_function(made, used)
         maker, user = (flow and statement_in(trail, flow) for trail in (made, used))
         if flow and maker and user and (handed := flow.assigns(maker) & flow.reads(user)):

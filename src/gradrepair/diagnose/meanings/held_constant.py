@@ -34,6 +34,7 @@ def consider(case: Case) -> Iterator[Opinion]:
 
 
 def reference(setup: Setup, faults: Faults) -> Setup:
-    uses = (use for case in faults.meant() if (use := case.facts.old_graph))
+    uses = (use for case in faults.meant() if (use := case.facts.old_graph) and use.outdated)
     crossings = (crossing for use in uses for crossing in zip(use.statement_keys, use.if_constant, strict=True))
-    return replace(setup, hold=tuple(sorted({keys for keys, effect in crossings if can_be_held(effect)})))
+    held = sorted({keys for keys, effect in crossings if can_be_held(effect)})
+    return replace(setup, hold=(*setup.hold, *held))

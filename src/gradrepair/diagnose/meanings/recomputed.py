@@ -59,9 +59,8 @@ def _is_an_old_prediction(reused: Reused) -> bool:
 
 def _meaning(reused: Reused) -> Meaning:
     name = reused.name(reused.case.fault.evidence.crossings)
-    when = "at each call, without the cache" if reused.caches.names else "anew after each update"
-    trains = reused.use.trains_its_leaves and not reused.looks_like_a_target
-    sign = "as written, the loss trains the weights through it" if trains else ""
     if reused.use.remade:
         return Meaning(READING, f"compute {name} after the update", "only the next iteration uses it")
+    when = "at each call, without the cache" if reused.caches.names else "anew after each update"
+    sign = "" if reused.looks_like_a_target else "the weights that it comes from go on being trained"
     return Meaning(READING, f"no: compute {name} {when}", sign)
