@@ -32,6 +32,33 @@ for step in range(4):
     sum(net(x) for x in torch.randn(2, 2, 3)).mean().backward()
     opt.step()
 """
+ATTENTION = """\
+from types import SimpleNamespace
+import torch
+
+class Decoder(torch.nn.ModuleList):
+    def forward(self, x, past):
+        past = past or SimpleNamespace(layers=[SimpleNamespace(keys=torch.zeros(1, 3)) for _ in self])
+        for project, layer in zip(self, past.layers):
+            layer.keys = torch.cat([layer.keys, project(x).tanh()])
+            x = (x @ layer.keys.T).softmax(1) @ layer.keys
+        return SimpleNamespace(loss=x.square().mean(), past=past)
+"""
+WITH_A_CACHE = """\
+import sys
+sys.path.insert(0, "site-packages")
+import torch
+from attention import Decoder
+model = Decoder([torch.nn.Linear(3, 3), torch.nn.Linear(3, 3)])
+opt = torch.optim.SGD(model.parameters(), lr=0.1)
+past = None
+for piece in torch.randn(4, 2, 3):
+    out = model(piece, past)
+    past = out.past
+    opt.zero_grad()
+    out.loss.backward()
+    opt.step()
+"""
 IN_A_FUNCTION = """\
 import torch
 
@@ -87,3 +114,14 @@ def test_a_reset_that_draws_anew_is_not_called_wrong(project):
 
     assert verdict.outcome == "undecided"
     assert "random numbers" in verdict.reason
+
+
+def test_a_cache_object_of_a_package_is_detached_entry_by_entry(project):
+    result = project.repair({"train.py": WITH_A_CACHE, "site-packages/attention.py": ATTENTION})
+
+    assert result.proven
+    assert result.unreached == ()
+    assert changed_lines(result.workspace) == [
+        "+    for layer in past.layers:",
+        "+        layer.keys = layer.keys.detach()",
+    ]

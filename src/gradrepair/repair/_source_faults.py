@@ -71,4 +71,7 @@ def _lines(fault: Fault, workspace: Workspace) -> tuple[_Line | None, ...]:
         original = workspace.original(site)
         return original.path, original.cell, original.line
 
-    return tuple(line(site) if site else None for site in (fault.write, fault.save, fault.backward))
+    save = fault.save
+    if save and save.package:  # the source shows only the user's call of the package
+        save = next(reversed(fault.evidence.save_stack), save)
+    return tuple(line(site) if site else None for site in (fault.write, save, fault.backward))
