@@ -80,6 +80,8 @@ def _after_step(
         in_objects = [each for each in rest if each.attribute]
         if are_numbered(in_objects):
             rest = [each for each in rest if each not in in_objects]
+            lasting = {each.key for each in CarriedState(timeline.fault, timeline.workspace).holders}
+            in_objects = [each for each in in_objects if each.key in lasting] or in_objects
             detaching = partial(_detaching_attributes, rewrite, guarded or _may_start_plain(timeline, in_objects))
             rewrite.insert_after(end, for_each_owner(place.unit, in_objects, detaching))
         names = [each.expression for each in rest]

@@ -27,9 +27,10 @@ def are_numbered(holders: Sequence[Holder]) -> bool:
 
 def for_each_owner(unit: Unit, holders: Sequence[Holder], statements: Statements, marker: str = "") -> str:
     """The code for the owners of these attributes. A loop over modules takes those that have the attribute `marker`."""
-    groups: dict[tuple[str | None, str | None], list[Holder]] = {}
+    groups: dict[tuple[str | None, str], list[Holder]] = {}
     for holder in holders:
-        groups.setdefault((holder.owner, holder.module), []).append(holder)
+        within = holder.module or re.sub(r"\[\d+\]", "[]", owner_of(holder))
+        groups.setdefault((holder.owner, within), []).append(holder)
     return "\n".join(dict.fromkeys(_for_one_class(unit, group, statements, marker) for group in groups.values()))
 
 
