@@ -88,10 +88,13 @@ def _judged(finding: Finding, workspace: Workspace) -> Iterator[Fix]:
             fault, baseline = detailed(project, finding, origin), Baseline(project, finding, origin.entry)
         except GradrepairError:
             return
-    for candidate in islice(propose(fault, workspace), _MOST_CANDIDATES):
-        edited = workspace.apply(candidate.edits)
-        if first_refusal(Patch(workspace, edited, (fault,), (candidate.reading,))):
-            continue
+    proposals = ((candidate, workspace.apply(candidate.edits)) for candidate in propose(fault, workspace))
+    allowed = (
+        (candidate, edited)
+        for candidate, edited in proposals
+        if not first_refusal(Patch(workspace, edited, (fault,), (candidate.reading,)))
+    )
+    for candidate, edited in islice(allowed, _MOST_CANDIDATES):
         judgement = baseline.judge(edited) if baseline else Judgement.MAY_DIFFER
         if judgement is not Judgement.NO_FIX:
             as_written = origin is not None and origin.may_be_safe and candidate.reading is Reading.AS_WRITTEN

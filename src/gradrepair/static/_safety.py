@@ -1,7 +1,4 @@
-"""Judges an edit by walking the program with and without it, and comparing how each value is computed.
-
-A safe edit must also meet the verifier's conditions, as one of `apply` does.
-"""
+"""Judges an edit by walking the program with and without it, and comparing how each value is computed."""
 
 from enum import Enum, auto
 
@@ -14,7 +11,6 @@ from gradrepair.static._interpreter.sources import Project
 from gradrepair.static._interpreter.state import Route, Walk
 from gradrepair.static._sites import shown_place, site_of
 from gradrepair.static._walk import walk_from
-from gradrepair.verify.conditions import Patch, first_refusal
 
 _MOST_FLIPS = 16
 
@@ -31,7 +27,6 @@ class Judgement(Enum):
 class Baseline:
     def __init__(self, project: Project, finding: Finding, entry: Entry) -> None:
         self._entry = entry
-        self._workspace, self._mended = project.workspace, finding.fault
         self._walks = list(walks_from(project, entry, digests=True))
         self._fault = _mark(project.workspace, finding.site, finding.fault.backward)
         self._faults = _faults(self._walks)
@@ -46,8 +41,6 @@ class Baseline:
         if any(_trains_less(old, new) for old, new in pairs):
             return Judgement.NO_FIX
         if not all(old.finished and new.finished and old.observed == new.observed for old, new in pairs):
-            return Judgement.MAY_DIFFER
-        if first_refusal(Patch(self._workspace, edited, (self._mended,))):
             return Judgement.MAY_DIFFER
         if self._flipped is None:
             self._flipped = self._on_other_paths(self._walks[0])
