@@ -18,6 +18,8 @@ def scaled(*use, by="mask", new=None, **options):
     [
         "model.to(torch.bfloat16)",
         "model.half()",
+        "print(model.half())",
+        "print(model(X, M.double()).item())",
         "model(X, torch.ones(4, dtype=torch.float64))",
         "model(X, torch.from_numpy(np.ones(4)))",
         "scale = 2 * np.ones(4)\nmodel(X, torch.tensor(scale))",
@@ -31,7 +33,15 @@ def test_another_dtype_after_the_runs_end_is_refused(later):
 
 
 @pytest.mark.parametrize(
-    "later", ["model.float()", "print(X.dtype == torch.float16)", "torch.autocast('cpu', enabled=False)", "half = 2"]
+    "later",
+    [
+        "model.float()",
+        "print(X.dtype == torch.float16)",
+        "torch.autocast('cpu', enabled=False)",
+        "half = 2",
+        "print(round(sum(p.double().abs().sum().item() for p in model.parameters()), 5))",
+        "w = torch.cat([p.double() for p in ps])\nprint(w.norm())",
+    ],
 )
 def test_what_brings_no_other_dtype_is_no_matter(later):
     assert scaled(TRAIN, later) == ""

@@ -7,6 +7,7 @@ import pytest
 from gradrepair.report.result_json import result_json
 from gradrepair.report.terminal import apply_report
 from gradrepair.source import display_diff
+from gradrepair.verify.runs import Runs
 
 WRITES = """\
 import sys
@@ -82,3 +83,9 @@ def test_a_patch_that_brings_in_a_fault_is_undecided(project):
     verdict = project.verify(program, program.replace("h += 1", "h = h + 1").replace("p = p * 0.9", "p *= 0.9"))
     assert verdict.outcome == "undecided"
     assert "brings in a fault at train.py:10" in verdict.reason
+
+
+def test_no_run_is_spent_on_a_fault_behind_an_option(project, monkeypatch):
+    monkeypatch.setattr(Runs, "anew", lambda *_, **__: pytest.fail("the program was run on"))
+    result = project.repair(WRITES.format(steps=10**6, first="h += 1", late="'smooth' in sys.argv"), steps=5)
+    assert result.proven and [repair.candidate.transform for repair in result.unreached] == ["out-of-place-operator"]

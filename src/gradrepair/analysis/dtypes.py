@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterator
 
 from gradrepair.analysis.access import callee, dotted, root
+from gradrepair.analysis.callables import Callables, Code, Instance, Layer, Series
 from gradrepair.analysis.containers import values_given
 from gradrepair.analysis.project import Project
+from gradrepair.analysis.torch_names import MAKE_A_NEW_TENSOR, WHOLE_VIEWS
 from gradrepair.analysis.writes import is_off
 
 _OTHER = r"bfloat16|float16|float64|float8\w*|half|c?double|cfloat|complex(?:64|128)|(?:Half|Double|BFloat16)Tensor"
@@ -16,12 +18,20 @@ _MAY_MENTION = rf"{_OTHER}|{_OPTION}|autocast|precision|getattr\(torch\b|numpy|\
 _FROM_NUMPY = frozenset({"as_tensor", "from_numpy", "tensor"})
 
 
-def other_dtypes(project: Project) -> Iterator[ast.AST]:
-    """Casts, `dtype=` arguments, autocast, and the options that turn mixed precision on. Comparisons do not count."""
+def other_dtypes(callables: Callables) -> Iterator[ast.AST]:
+    """Casts, `dtype=` arguments, autocast, and the options that turn mixed precision on.
+
+    A dtype that is only compared does not count, nor does a cast whose result is only printed.
+    """
+    project = callables.project
     for file in project.files_with(_MAY_MENTION):
         for node in file.places:
             if _asks_for_other(project, node) and not _is_only_compared(project, node):
-                yield node
+                is_module = isinstance(parent := project.parent(node), ast.Call) and _converts_a_module(
+                    callables, parent
+                )
+                if is_module or not _is_only_reported(callables, node):
+                    yield node
 
 
 def is_autocast(node: ast.AST) -> bool:
@@ -54,6 +64,38 @@ def _asks_for_other(project: Project, node: ast.AST) -> bool:
         case ast.Constant(value=str(text)):
             return bool(_IS_OPTION(text)) and text not in ("half", "double")
     return False
+
+
+def _converts_a_module(callables: Callables, call: ast.Call) -> bool:
+    """A module is converted in place, whatever becomes of the result."""
+    things = callables.meaning(call.func.value) if isinstance(call.func, ast.Attribute) else ()
+    return any(isinstance(thing, Instance | Layer | Series) for thing in things)
+
+
+def _is_only_reported(callables: Callables, node: ast.AST, depth: int = 3) -> bool:
+    """Its value goes through PyTorch's own operations alone, and ends as a Python number or as text."""
+    project = callables.project
+    for outer in project.ancestors(node):
+        match outer:
+            case (
+                ast.Call(func=ast.Name(id="float" | "int" | "print") | ast.Attribute(attr="item" | "tolist"))
+                | ast.JoinedStr()
+            ):
+                return True
+            case ast.Call() if callee(outer) not in MAKE_A_NEW_TENSOR | WHOLE_VIEWS or _is_ours(callables, outer):
+                return False
+            case ast.Assign(targets=[ast.Name(id=name)]) if depth:
+                reads = (each for each in project.mentions(name) if isinstance(getattr(each, "ctx", None), ast.Load))
+                home = project.scope(outer).home_of(name)
+                own = [each for each in reads if project.scope(each).home_of(name) is home]
+                return bool(own) and all(_is_only_reported(callables, each, depth - 1) for each in own)
+            case ast.stmt():
+                break
+    return False
+
+
+def _is_ours(callables: Callables, call: ast.Call) -> bool:
+    return any(isinstance(thing, Code | Instance | Layer | Series) for thing in callables.called_by(call))
 
 
 def _makes_float64(node: ast.expr) -> bool:

@@ -3,10 +3,10 @@
 import ast
 from collections.abc import Sequence
 
-from gradrepair.analysis.access import callee
+from gradrepair.analysis.access import Loop, callee
 from gradrepair.analysis.aliases import Aliases
 from gradrepair.analysis.flow import blocks_of, nested
-from gradrepair.analysis.project import Scope, sites_of
+from gradrepair.analysis.project import Project, Scope, sites_of
 from gradrepair.model import Fault
 
 _SKIP_PARTS = (ast.IfExp, ast.BoolOp, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -58,6 +58,19 @@ class Reach:
         calls = self._aliases.callers(scope) or ()
         sure = (call for call in calls if len(self._aliases.callables.called_by(call)) == 1)
         return any(self.surely_ran(call, callers | {scope}) for call in sure)
+
+
+def is_fixed_for_a_run(project: Project, test: ast.expr) -> bool:
+    """It calls nothing, and reads only imports and what the top of a script sets once, as an option is read."""
+    for node in ast.walk(test):
+        if isinstance(node, ast.Call):
+            return False
+        if isinstance(node, ast.Name):
+            home = project.scope(node).home_of(node.id)
+            bindings = home.bindings[node.id] if home and home.node is None else []
+            if len(bindings) != 1 or any(isinstance(outer, Loop) for outer in project.ancestors(bindings[0])):
+                return False
+    return True
 
 
 def _own_calls(statement: ast.stmt) -> list[ast.AST]:

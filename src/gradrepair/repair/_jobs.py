@@ -113,7 +113,7 @@ def _solved(
         listener.status("checking the code that the run did not reach")
         if (solution.repairs and not solution.proven) or not source.left_in(solution.workspace):
             return diagnosis, source, solution
-        iteration = iteration_of_next_fault(diagnosis, solution.workspace)
+        iteration = iteration_of_next_fault(diagnosis, solution.workspace, source)
         if iteration is None:
             return diagnosis, source, solution
         listener.status(f"running the program up to another fault, in iteration {iteration}")

@@ -1,7 +1,11 @@
 """Faults that the source shows and no run has met: go on until they are reached, or else mend them unseen."""
 
+import ast
 from dataclasses import replace
 
+from gradrepair.analysis.access import Function, Loop
+from gradrepair.analysis.project import project_of
+from gradrepair.analysis.reach import is_fixed_for_a_run
 from gradrepair.model import Evidence, Fault, Options, Repair
 from gradrepair.repair._search import Solution, as_unedited
 from gradrepair.repair._source_faults import SourceFaults
@@ -10,8 +14,8 @@ from gradrepair.verify.diagnosis import Diagnosis
 from gradrepair.verify.proof import prove
 
 # What is spent on reaching such a fault. See `Trace.effort`.
-_MOST_ITERATIONS = 5000
-_MOST_EFFORT = 8.0
+_MOST_ITERATIONS = 4000
+_MOST_EFFORT = 4.0
 
 _ADVICE = (
     "Mend it by hand, or apply again with settings that get there. "
@@ -19,11 +23,13 @@ _ADVICE = (
 )
 
 
-def iteration_of_next_fault(diagnosis: Diagnosis, patched: Workspace) -> int | None:
+def iteration_of_next_fault(diagnosis: Diagnosis, patched: Workspace, source: SourceFaults) -> int | None:
     """Run the patched program on, for as long as that is affordable. None if it meets no fault."""
     run = diagnosis.run(patched)
     is_spent = run.iterations >= _MOST_ITERATIONS or any(trace.effort >= _MOST_EFFORT for trace in run.traces)
     if run.finished or run.error or is_spent or len(run.traces) != 1:
+        return None
+    if all(_needs_other_options(finding.fault, patched) for finding in source.left_in(patched)):
         return None
     farther = diagnosis.runs.anew(patched, steps=_MOST_ITERATIONS, most_effort=_MOST_EFFORT)
     iterations = (
@@ -57,6 +63,16 @@ def mended_unseen(
             mended = []
     left = (_shown(finding.fault, solution.workspace) for finding in source.left_in(solution.workspace))
     return solution, (*mended, *(Repair(replace(fault, advice=fault.advice or _ADVICE)) for fault in left))
+
+
+def _needs_other_options(fault: Fault, workspace: Workspace) -> bool:
+    """The innermost `if` on the way to the fault decides alike all through a run, so going on would not meet it."""
+    project = project_of(workspace, [fault])
+    for node in reversed(project.nodes_at(fault.evidence.write_stack)):
+        if branch := next((outer for outer in project.ancestors(node) if isinstance(outer, ast.If)), None):
+            in_a_loop = any(isinstance(outer, Loop | Function) for outer in project.ancestors(branch))
+            return in_a_loop and is_fixed_for_a_run(project, branch.test)
+    return False
 
 
 def _shown(fault: Fault, workspace: Workspace) -> Fault:

@@ -31,7 +31,7 @@ def refusals(patch: Patch) -> Iterator[Refusal]:
         name = container(base(write.target)) or ""
         paths = {path for each in operands for path in reads(each) if root(path) not in ("torch", "F")}
         from_itself = all(inside(path, name) for path in paths) and "." not in name
-        for source in other_dtypes(change.before):
+        for source in other_dtypes(change.aliases_before.callables):
             if (is_autocast(source) or not from_itself) and not _was_tried(change, source, write):
                 place = place_name(change.before.site(source), patch.before)
                 yield Refusal(
