@@ -132,8 +132,11 @@ OTHER_WAYS = {
 
 @pytest.mark.parametrize(
     ("clients", "ways"),
-    [(PYTHON_CLIENTS, PYTHON_WAYS), (LIBRARY_CLIENTS, LIBRARY_WAYS), (OTHER_CLIENTS, OTHER_WAYS)],
-    ids=["python", "libraries", "other programs"],
+    [
+        pytest.param(PYTHON_CLIENTS, PYTHON_WAYS, id="python"),
+        pytest.param(LIBRARY_CLIENTS, LIBRARY_WAYS, id="libraries", marks=pytest.mark.slow),
+        pytest.param(OTHER_CLIENTS, OTHER_WAYS, id="other programs"),
+    ],
 )
 def test_only_downloads_get_out_after_a_backward(programs, outside, certificate, monkeypatch, clients, ways):
     if ways is OTHER_WAYS and not all(map(shutil.which, ("curl", "git", "bash"))):
