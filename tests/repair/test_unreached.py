@@ -31,13 +31,16 @@ import torch
 from torch import nn
 trunk, head = nn.Linear(3, 3), nn.Linear(3, 1)
 optimizer = torch.optim.SGD([*trunk.parameters(), *head.parameters()], lr=0.01)
+def again(out):
+    for _ in range(2):
+        out.mean().backward(retain_graph=True)
+        optimizer.step()
 for step in range(3):
     h = trunk(torch.randn(4, 3)).sigmoid()
     h += 1
     out = head(h)
-    for _ in range(2 if "twice" in sys.argv else 0):
-        out.mean().backward(retain_graph=True)
-        optimizer.step()
+    if "again" in sys.argv:
+        again(out)
     optimizer.zero_grad()
     out.square().mean().backward()
     optimizer.step()
@@ -68,7 +71,8 @@ def test_a_fault_with_no_safe_edit_is_named_and_left(project):
     result = project.repair(TWINS)
     assert result.proven and result.leaves_a_fault
     (left,) = json.loads(result_json("apply", result))["unreached"]
-    assert (left["write"]["line"], left["repair"]) == (12, None)
+    assert (left["write"]["line"], left["repair"]) == (9, None)
+    assert left["advice"].startswith("This is in `again`.")
 
 
 def test_a_patch_that_leaves_such_a_fault_is_undecided(project):

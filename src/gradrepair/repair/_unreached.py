@@ -62,7 +62,7 @@ def mended_unseen(
         else:
             mended = []
     left = (_shown(finding.fault, solution.workspace) for finding in source.left_in(solution.workspace))
-    return solution, (*mended, *(Repair(replace(fault, advice=fault.advice or _ADVICE)) for fault in left))
+    return solution, (*mended, *(Repair(_advised(fault, solution.workspace.unedited())) for fault in left))
 
 
 def _needs_other_options(fault: Fault, workspace: Workspace) -> bool:
@@ -73,6 +73,16 @@ def _needs_other_options(fault: Fault, workspace: Workspace) -> bool:
             in_a_loop = any(isinstance(outer, Loop | Function) for outer in project.ancestors(branch))
             return in_a_loop and is_fixed_for_a_run(project, branch.test)
     return False
+
+
+def _advised(fault: Fault, original: Workspace) -> Fault:
+    """Names the function, as the same lines often stand in several classes."""
+    site = fault.write if fault.write and original.editable(fault.write.path) else None
+    statement = site and original.unit(site).statement_at(site)
+    around = original.unit(site).ancestors(statement) if site and statement else ()
+    names = [outer.name for outer in around if isinstance(outer, Function | ast.ClassDef)]
+    where = f"This is in `{'.'.join(reversed(names))}`. " if names else ""
+    return replace(fault, advice=where + (fault.advice or _ADVICE))
 
 
 def _shown(fault: Fault, workspace: Workspace) -> Fault:
