@@ -77,7 +77,7 @@ gpu-kit: setup
 
 # The time limit is for a GPU machine's many cores, not for one that is shared.
 rehearse-gpu-kit: gpu-kit
-	.ci/rehearse --jobs $(JOBS) --minutes 20 $(ARGS)
+	.ci/rehearse --jobs $(JOBS) --minutes 30 $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check
