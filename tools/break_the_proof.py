@@ -167,6 +167,7 @@ BREAKS = [
         "if Reading.TRUNCATED not in patch.readings:",
         "if True:",
     ),
+    ("tests/conditions/test_repeated_forward.py", "verify/conditions/module_mode.py", "not in known:", "in ():"),
 ]
 
 

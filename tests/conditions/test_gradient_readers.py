@@ -82,6 +82,27 @@ def test_inputs_may_cut_off_what_is_always_zeroed_first(tmp_path, parts):
     assert refused(gradient_readers, tmp_path, gan(**parts), restricted(), *STEP_MOVED) == ""
 
 
+def test_an_optimizer_from_a_factory_may_hold_more(tmp_path):
+    factory = "def make(*nets):\n    return torch.optim.SGD(chain(*(net.parameters() for net in nets)))"
+    source = gan(setup=factory).replace("torch.optim.SGD(G.parameters(), lr=0.1)", "make(G, Q) if both else make(G)")
+    assert "g_opt.step()" in refused(gradient_readers, tmp_path, source, restricted(), *STEP_MOVED)
+
+
+def test_a_module_may_read_a_global_leaf(tmp_path):
+    module = (
+        "scale = torch.ones(1, requires_grad=True)\nclass Net(nn.Module):\n    def forward(self, z): return z * scale"
+    )
+    source = gan(setup=f"{module}\nG = Net()", trained="[scale]", zero_g="pass")
+    names = [
+        spelling("G", "G"),
+        spelling("D", "D"),
+        spelling("scale", "S", "tensor"),
+        spelling("own", "S", "optimizer"),
+    ]
+    source = source.replace("g_opt = ", "own = ").replace("g_opt.step()                   # update G", "own.step()")
+    assert "own.step()" in refused(cut_gradient, tmp_path, source, DETACHED, names=names)
+
+
 def test_an_optimizer_names_all_that_it_may_come_to_hold(tmp_path):
     source = gan(trained="[*G.parameters(), *([scale] if learned else [])]")
     assert refused(gradient_readers, tmp_path, source, restricted(BY_OPTIMIZER), *STEP_MOVED) == ""
@@ -148,10 +169,26 @@ def test_inputs_must_outlast_freezing(tmp_path, freezing, inputs, is_refused):
 
 @pytest.mark.parametrize(
     ("between", "is_refused"),
-    [("if skip: continue", True), ("if rarely: evaluate(D)", True), ("if rarely: print(d_loss.item())", False)],
+    [
+        ("if skip: continue", True),
+        ("if rarely: evaluate(D)", True),
+        ("if rarely: clip()", True),
+        ("extra = D(z) if rarely else 0", True),
+        ("if rarely: print(d_loss.item())", False),
+    ],
 )
 def test_a_step_does_not_pass_a_branch_that_depends_on_it(tmp_path, between, is_refused):
-    assert bool(refused(moved_statement, tmp_path, gan(between=between), *STEP_MOVED)) is is_refused
+    assert (
+        bool(
+            refused(
+                moved_statement,
+                tmp_path,
+                gan(setup="def clip(): D.weight.data.clamp_(-1, 1)", between=between),
+                *STEP_MOVED,
+            )
+        )
+        is is_refused
+    )
 
 
 def test_the_scale_may_not_change_between_a_backward_and_its_step(tmp_path):

@@ -5,7 +5,14 @@ import textwrap
 import pytest
 
 from gradrepair.model import Reading
-from gradrepair.verify.conditions import cut_state, freed_graph, kept_value, redefined_value, repeated_forward
+from gradrepair.verify.conditions import (
+    cut_state,
+    freed_graph,
+    kept_value,
+    module_mode,
+    redefined_value,
+    repeated_forward,
+)
 from order_faults import refused
 
 LOOP = """
@@ -112,6 +119,25 @@ def test_work_that_comes_to_the_same_may_be_repeated(tmp_path, work):
     assert recomputed(repeated_forward, tmp_path, loop(*work), AGAIN) == ""
 
 
+def test_a_forward_hook_may_not_count_either(tmp_path):
+    source = "seen = []\ndef keep(module, given, out): seen.append(out)\nlayer.register_forward_hook(keep)\n" + loop()
+    assert "seen.append(out)" in recomputed(repeated_forward, tmp_path, source, AGAIN)
+
+
+def test_a_pick_may_not_be_left_for_other_code(tmp_path):
+    source = loop("self.action = Categorical(x).sample()", after="reward = environment(D.action)", loss="out * reward")
+    assert "keeps that for other code" in recomputed(repeated_forward, tmp_path, source, AGAIN)
+
+
+@pytest.mark.parametrize(
+    ("probe", "is_refused"),
+    [("if rarely: D.eval(); show(D)", True), ("if rarely: D.eval(); show(D); D.train()", False)],
+)
+def test_a_forward_pass_is_repeated_in_the_same_mode(tmp_path, probe, is_refused):
+    source = loop(probe=probe).replace("    out, extra =", "    D.train()\n    out, extra =")
+    assert bool(recomputed(module_mode, tmp_path, source, AGAIN)) is is_refused
+
+
 def test_a_layer_of_the_model_may_not_count_either(tmp_path):
     layer = "class Noisy(nn.Module):\n    def forward(self, x):\n        self.calls += 1\n        return x\n"
     source = layer + loop().replace("D = Net()", "D = nn.Sequential(Net(), Noisy())")
@@ -208,9 +234,16 @@ AT_THE_END = ("    d_opt.step()\n", "    d_opt.step()\n    h = h.detach()\n")
         ("if fresh: h = torch.zeros(3)", "if late: loss = loss + h.norm()", AT_THE_TOP, False),
         ("if fresh: h = G(x)", "pass", AT_THE_TOP, True),
         ("pass", "if late: loss = loss + h.norm()", BEFORE_THE_TERM, True),
+        ("pass", "loss = loss + (h.norm() if late else 0)", BEFORE_THE_TERM, True),
         ("if fresh: h = G(x)", "if late: loss = loss + h.norm()", AT_THE_END, False),
     ],
 )
 def test_state_loses_only_its_history(tmp_path, start, term, cut, is_refused):
     source = STATE.format(start=start, term=term)
     assert bool(refused(cut_state, tmp_path, source, cut, reading=Reading.TRUNCATED)) is is_refused
+
+
+def test_state_keeps_its_graph_through_the_turns_of_one_backward(tmp_path):
+    source = STATE.format(start="pass", term="pass").replace("h = D(x, h) ", "for t in range(turns): h = D(x, h)")
+    cut = ("D(x, h)", "D(x, h.detach())")
+    assert "several times for one backward" in refused(cut_state, tmp_path, source, cut, reading=Reading.TRUNCATED)

@@ -3,9 +3,20 @@
 import ast
 import re
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
-from gradrepair.analysis.access import Function, callee, container, mutated, own_parts, parameters, reads, root
-from gradrepair.analysis.callables import Library
+from gradrepair.analysis.access import (
+    Function,
+    assigned,
+    callee,
+    container,
+    mutated,
+    own_parts,
+    parameters,
+    reads,
+    root,
+)
+from gradrepair.analysis.callables import Code, Foreign, Library
 from gradrepair.analysis.project import Scope
 from gradrepair.analysis.training.frames import Calls, calls_in, scope_key
 from gradrepair.analysis.training.operations import operation_at
@@ -26,7 +37,10 @@ class Effects:
 
     def functions_run_by(self, calls: Iterable[ast.Call]) -> list[Scope]:
         """All of the project's functions that these calls may come to, as the source or the run shows them."""
+        calls = list(calls)
         found = list(dict.fromkeys(scope for call in calls for scope in self._called(call)))
+        if any(self._may_call_a_module(call) for call in calls):
+            found += [hook for hook in self._forward_hooks if hook not in found]
         for function in found:
             inner = (node for node in function.nodes if isinstance(node, ast.Call))
             found += [
@@ -39,6 +53,12 @@ class Effects:
         if function.name != "__init__":
             statements = (node for node in function.nodes if isinstance(node, ast.stmt))
             yield from filter(self.changes_state, statements)
+
+    def lasting_stores(self, function: Scope) -> Iterator[tuple[ast.stmt, str]]:
+        """The statements that assign or add to something outside the function, each with its path."""
+        for statement in (node for node in function.nodes if isinstance(node, ast.Assign | ast.Expr)):
+            paths = sorted(assigned(statement) | mutated(statement))
+            yield from ((statement, path) for path in paths if self._outlasts(path, function, given="." in path))
 
     def changes_state(self, statement: ast.stmt) -> bool:
         scope = self._project.scope(statement)
@@ -57,6 +77,29 @@ class Effects:
             case ast.Expr(value=ast.Call() as call):
                 return not operation_at(call, self._calls) and self._is_called_for_effect(call, statement, scope)
         return False
+
+    def mode_switches(self, statement: ast.stmt) -> list[str]:
+        """The `train` and `eval` calls that the statement makes, itself and then through its functions."""
+        calls = calls_in(statement)
+        inner = (node for function in self.functions_run_by(calls) for node in function.nodes)
+        switches = (
+            call for call in (*calls, *inner) if isinstance(call, ast.Call) and callee(call) in ("eval", "train")
+        )
+        return [
+            _mode(call) for call in switches if isinstance(call.func, ast.Attribute) and not self._calls.is_own(call)
+        ]
+
+    @cached_property
+    def _forward_hooks(self) -> list[Scope]:
+        registered = (call for kind in ("", "pre_") for call in self._project.calls_of(f"register_forward_{kind}hook"))
+        things = (
+            thing for call in registered for hook in call.args[:1] for thing in self._calls.callables.meaning(hook)
+        )
+        return sorted({thing.scope for thing in things if isinstance(thing, Code)}, key=scope_key)
+
+    def _may_call_a_module(self, call: ast.Call) -> bool:
+        is_method = isinstance(call.func, ast.Attribute) and self._calls.callables.called_by(call) == {Foreign()}
+        return not is_method and not all(isinstance(thing, Library) for thing in self._calls.callables.called_by(call))
 
     def _called(self, call: ast.Call) -> list[Scope]:
         found = self._calls.functions(call)
@@ -101,6 +144,12 @@ class Effects:
         if name in _SAME_EACH_TIME and not any(_reads(each, (path or "").removesuffix(".data")) for each in call.args):
             return False
         return self._outlasts(path, scope, given=not name.endswith("_") and bool(mutated(statement)))
+
+
+def _mode(switch: ast.Call) -> str:
+    return (
+        "train" if callee(switch) == "train" and all(getattr(a, "value", None) is True for a in switch.args) else "eval"
+    )
 
 
 def _reads(node: ast.AST, path: str) -> bool:

@@ -9,11 +9,11 @@ from functools import cached_property
 from gradrepair.analysis.access import callee, dotted, mutated
 from gradrepair.analysis.callables import Instance, with_members
 from gradrepair.analysis.project import Scope
-from gradrepair.analysis.training.frames import Calls, Frame, last_word
+from gradrepair.analysis.training.frames import Calls, Frame, calls_in, last_word, text_key
 from gradrepair.analysis.training.names import Names
 from gradrepair.analysis.training.operations import OPTIMIZERS
 from gradrepair.analysis.training.sources import Sources
-from gradrepair.analysis.training.witnessed import Leaves, Witnessed, branches_around
+from gradrepair.analysis.training.witnessed import Leaves, Witnessed, branches_around, is_chosen
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Optimizers:
         owners = list(self._owners(words_of(names)))
         if leaves is None or not owners:
             return Holding(witnessed.known_leaves(names), unknown=True)
-        thaws = bool(names & witnessed.partly_frozen) and any(self.switches(to=True))
+        thaws = bool(names & witnessed.partly_frozen) and (any(self.switches(to=True)) or self._has_optional_leaves)
         growing, unknown = set(), False
         for owner in owners:
             if owner.optional or thaws or self._varies(owner.node):
@@ -88,30 +88,46 @@ class Optimizers:
                 if not is_fixed or (bool(getattr(flag, "value", None)) is to and not self._is_set_up(parent)):
                     yield node.value, Frame(self._project.scope(node))
 
+    @cached_property
+    def _has_optional_leaves(self) -> bool:
+        """Somewhere, a variable decides whether a new tensor requires grad."""
+        return bool(self._project.files_with(r"[(,]\s*requires_grad\s*=\s*(?!\s|True\b|False\b)"))
+
     def _is_set_up(self, node: ast.AST) -> bool:
         """It runs without a condition, in a constructor or above all training of its function."""
         statement, scope = self._project.statement(node), self._project.scope(node)
         if any(branches_around(statement, self._calls)):
             return False
-        trained = [each for each in scope.nodes if isinstance(each, ast.stmt) and self._built_graph(each)]
+        trained = [each for each in scope.nodes if isinstance(each, ast.stmt) and self._has_run(each)]
         loops = (outer for each in trained for outer in self._project.ancestors(each))
         starts = [each.lineno for each in (*trained, *(o for o in loops if isinstance(o, ast.For | ast.While)))]
         return scope.name == "__init__" or (bool(starts) and statement.lineno < min(starts))
 
-    def _built_graph(self, statement: ast.stmt) -> bool:
+    def _has_run(self, statement: ast.stmt) -> bool:
         return self._calls.statement_key(statement) in self._witnessed.ran
 
     def _owners(self, words: set[str]) -> Iterator[_Owner]:
-        makers = [call for call in self._constructors if self._words_given_to(call) & words]
-        makers = makers or [call for call in self._constructors if not self._words_given_to(call)]
+        own = [call for call in self._constructors if self._words_given_to(call) & words]
+        makers = own or [call for call in self._constructors if not self._words_given_to(call)]
         alike = len({ast.unparse(_parameters_of(call)) for call in makers}) == 1
+        is_remade = len({self._project.statement(call) for call in own}) > 1
         for call in makers:
-            chosen = not alike and any(branches_around(self._project.statement(call), self._calls))
+            chosen = not alike and (is_remade or self._is_one_of_several(call))
             yield from self._listed(_parameters_of(call), chosen, set())
         for call in self._project.calls_of("add_param_group"):
             word = last_word(getattr(call.func, "value", call))
             if word in words or not any(word in self._words_given_to(each) for each in self._constructors):
                 yield from self._listed(_parameters_of(call), True, set())
+
+    def _is_one_of_several(self, node: ast.AST) -> bool:
+        """A condition decides whether the node runs, or its statement's target is given another result elsewhere."""
+        project, statement = self._project, self._project.statement(node)
+        if any(branches_around(statement, self._calls)) or is_chosen(node, self._calls):
+            return True
+        words = [word for target in getattr(statement, "targets", ()) if (word := last_word(target))]
+        stores = (each for word in words for each in project.mentions(word))
+        others = {project.statement(each) for each in stores if isinstance(getattr(each, "ctx", None), ast.Store)}
+        return any(calls_in(other) and text_key(other) != text_key(statement) for other in others)
 
     @cached_property
     def _constructors(self) -> list[ast.Call]:
@@ -191,7 +207,8 @@ class Optimizers:
             statement = project.statement(mention)
             chosen = any(branches_around(statement, self._calls))
             if isinstance(mention, ast.arg) and home and word != home.self_name:
-                yield from ((value, False) for value, _ in self._calls.given(Frame(home), word) if _lists(value))
+                given = (value for value, _ in self._calls.given(Frame(home), word))
+                yield from ((value, self._is_one_of_several(value)) for value in given if _lists(value))
             elif isinstance(statement, ast.Assign | ast.AugAssign) and _is_target(mention, statement):
                 yield from [(statement.value, chosen)] if _lists(statement.value) else []
             elif isinstance(statement, ast.Expr) and callee(statement.value) in ("append", "extend", "insert"):
@@ -229,7 +246,7 @@ def _parameters_of(call: ast.Call) -> ast.expr:
 
 def _lists(value: ast.expr) -> bool:
     """The value is a list of parameters or another name for something, and no new module or tensor."""
-    made_of_others = ast.List | ast.Tuple | ast.ListComp | ast.GeneratorExp | ast.Name | ast.Attribute
+    made_of_others = ast.List | ast.Tuple | ast.ListComp | ast.GeneratorExp | ast.Starred | ast.Name | ast.Attribute
     if isinstance(value, ast.IfExp):
         return _lists(value.body) or _lists(value.orelse)
     if isinstance(value, ast.BinOp):

@@ -73,7 +73,7 @@ class Readers:
         if not holding.leaves or not holding.leaves <= self._witnessed.known_leaves(outer):
             return False
         words = {alias for word in words_of(outer) for alias in self._optimizers.aliases(word)}
-        is_the_optimizer = bool(outer & self._witnessed.other_names(inner))
+        is_the_optimizer = "[*]" not in "".join(inner) and bool(outer & self._witnessed.other_names(inner))
         return is_the_optimizer or (not holding.unknown and holding.growing <= words)
 
     def _zeroes(self, point: Point, reader: Point) -> bool:

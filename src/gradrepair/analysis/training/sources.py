@@ -63,7 +63,7 @@ _Visit = tuple[ast.AST, Frame, int | None]  # the last is which of several resul
 
 
 class Tracer:
-    """Follows values backwards. A module's result is taken to depend on all its parameters and all its arguments."""
+    """Follows values backwards. A module's result depends on its parameters, its arguments and its globals."""
 
     def __init__(self, calls: Calls, witnessed: Witnessed) -> None:
         self._calls, self._project, self._witnessed, self._naming = calls, calls.project, witnessed, Naming(calls)
@@ -121,8 +121,21 @@ class Tracer:
         for entered in self._calls.frames(call, frame):
             if entered.scope.name in (callee(call), "") or self._calls.is_own(call):
                 yield from ((each, entered, result) for each in _results(entered.scope))
+            else:
+                yield from ((each, Frame(self._project.scope(each)), None) for each in self._globals(entered.scope))
         if not self._calls.is_own(call):
             yield from ((child, frame, None) for child in ast.iter_child_nodes(call))
+
+    def _globals(self, forward: Scope) -> Iterator[ast.Name]:
+        """Where a module's code reads a variable that is neither its own nor an argument."""
+        functions = [forward]
+        for function in functions:
+            for node in function.nodes:
+                if isinstance(node, ast.Call):
+                    functions += [each for each in self._calls.functions(node) if each not in functions]
+                elif isinstance(node, ast.Name) and (home := function.home_of(node.id)) and home is not function:
+                    is_variable = any(isinstance(each, ast.Name) for each in home.bindings[node.id])
+                    yield from [node] if is_variable else []
 
     def _behind_name(
         self, node: ast.Name | ast.Attribute | ast.Subscript, frame: Frame, result: int | None, found: Sources

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
-from gradrepair.analysis.access import Function, own_parts
+from gradrepair.analysis.access import Function, Loop, own_parts
+from gradrepair.analysis.blocks import may_leave
 from gradrepair.analysis.flow import blocks_of, nested
 from gradrepair.analysis.training.frames import Calls, Frame, ScopeKey, StatementKey, calls_in, in_order, scope_key
 from gradrepair.analysis.training.names import Names, Naming, own_name
@@ -69,8 +70,8 @@ class Witnessed:
         return any(re.match(rf"{_pattern(name)}[.\[]", known) for name in names for known in self._leaves)
 
     def is_unseen(self, statement: ast.stmt, calls: Calls) -> bool:
-        """The statement lies in a branch of which nothing is known to have run. `calls` is of its own source."""
-        blocks = branches_around(statement, calls)
+        """The statement lies in a branch or loop of which nothing is known to have run. `calls` is of its source."""
+        blocks = (*branches_around(statement, calls), *_skippable_around(statement, calls))
         return any(
             all(calls.statement_key(each) not in self.ran for outer in block for each in nested(outer))
             for block in blocks
@@ -160,6 +161,24 @@ def branches_around(statement: ast.stmt, calls: Calls) -> Iterator[list[ast.stmt
         for block in blocks_of(outer) if optional else ():
             if statement in block and not (isinstance(outer, ast.Try) and block in (outer.body, outer.finalbody)):
                 yield block
+        if isinstance(outer, ast.stmt):
+            statement = outer
+
+
+def is_chosen(node: ast.AST, calls: Calls) -> bool:
+    """The expression is one side of an `if ... else`, an `and` or an `or` within its statement."""
+    return any(isinstance(outer, ast.IfExp | ast.BoolOp) for outer in calls.project.ancestors(node))
+
+
+def _skippable_around(statement: ast.stmt, calls: Calls) -> Iterator[list[ast.stmt]]:
+    """The loops around a statement, and each rest of a block that an early `continue` or `return` may skip."""
+    for outer in calls.project.ancestors(statement):
+        for block in (block for block in blocks_of(outer) if isinstance(block, list) and statement in block):
+            exits = [place for place, each in enumerate(block[: block.index(statement)]) if may_leave(each)]
+            if exits or isinstance(outer, Loop):
+                yield block[exits[-1] + 1 if exits else 0 :]
+        if isinstance(outer, Function):
+            return
         if isinstance(outer, ast.stmt):
             statement = outer
 

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from gradrepair.analysis.access import container, dotted, occurrences, overlap, reads
 from gradrepair.analysis.flow import flow_of
-from gradrepair.analysis.training.frames import Frame
+from gradrepair.analysis.training.frames import Frame, calls_in, last_word
 from gradrepair.analysis.training.operations import Role
 from gradrepair.analysis.training.program import Program
 from gradrepair.analysis.training.sources import Cut
+from gradrepair.analysis.training.witnessed import is_chosen
 from gradrepair.model import Reading
 from gradrepair.verify.conditions import Patch, Refusal
-from gradrepair.verify.conditions._versions import Versions, quoted, statements_of, versions_of
+from gradrepair.verify.conditions._versions import Versions, quoted, versions_of
 
 
 def refusals(patch: Patch) -> Iterator[Refusal]:
@@ -26,6 +27,9 @@ def refusals(patch: Patch) -> Iterator[Refusal]:
         if start := _trained_start(program, cut):
             reason = f"detaches {quoted(cut.operand)}, which {versions.quote(start)} may start from trained weights"
             yield versions.refusal(cut.node, reason)
+        elif again := _second_turn(program, cut, statement):
+            reason = f"detaches {quoted(cut.operand)} at each turn of {versions.quote(again)}"
+            yield versions.refusal(cut.node, f"{reason}, which may run several times for one backward")
         elif _is_fresh(program, cut, statement) and (user := _unseen_user(program, statement)):
             reason = f"detaches {quoted(cut.operand)} before {versions.quote(user)}, which may build a loss on it"
             yield versions.refusal(cut.node, reason)
@@ -71,6 +75,40 @@ def _trained_start(program: Program, cut: Cut) -> ast.stmt | None:
     return None
 
 
+def _second_turn(program: Program, cut: Cut, statement: ast.stmt) -> ast.stmt | None:
+    """A statement of a loss that may take recurrent state through the cut twice, with no backward between."""
+    scope, outline = program.project.scope(statement), program.outline
+    flow, state = flow_of(program.project.unit(statement), statement), {dotted(cut.operand), *_stored(statement)}
+    stores = [(each, path) for each in flow.statements for target in _targets(each) if (path := dotted(target))]
+    is_recurrent = any(
+        any(occurrences(each, path) for each in flow.statements) if "." in path else statement in flow.feeding(store)
+        for store, path in stores
+        if path in state
+    )
+    if not is_recurrent:
+        return None
+    in_losses, backwards = _in_losses(program), set(outline.of(Role.BACKWARD, Role.GRAD))
+    turns = {
+        point
+        for point in outline.points
+        if point.statement in in_losses and not point.operation
+        if point.statement is statement or scope in program.effects.functions_run_by(calls_in(point.statement))
+    }
+    for turn in sorted(turns, key=lambda point: point.index):
+        if turn in outline.leading_to(turn, backwards.__contains__):
+            return turn.statement
+    return None
+
+
+def _in_losses(program: Program) -> set[ast.stmt]:
+    losses = ((point.operation.subject, point.frame) for point in program.outline.of(Role.BACKWARD) if point.operation)
+    return {statement for loss in losses for statement, _ in program.tracer.sources(*loss).statements}
+
+
+def _targets(statement: ast.stmt) -> list[ast.expr]:
+    return [each for target in getattr(statement, "targets", ()) for each in getattr(target, "elts", [target])]
+
+
 def _is_fresh(program: Program, cut: Cut, statement: ast.stmt) -> bool:
     """The value was computed on the way to the cut, and is not the old state itself."""
     path = dotted(cut.operand)
@@ -84,12 +122,10 @@ def _is_fresh(program: Program, cut: Cut, statement: ast.stmt) -> bool:
 def _unseen_user(program: Program, statement: ast.stmt) -> ast.stmt | None:
     """A statement that no run took, and through which a loss builds on what this one has just stored."""
     project, scope = program.project, program.project.scope(statement)
-    backwards = [
-        (point.operation.subject, point.frame) for point in program.outline.of(Role.BACKWARD) if point.operation
-    ]
-    in_losses = {each for loss in backwards for each, _ in program.tracer.sources(*loss).statements}
+    in_losses = _in_losses(program)
     for path in _stored(statement):
-        later = [each for each in statements_of(scope) if each.lineno > statement.lineno and occurrences(each, path)]
+        uses = flow_of(project.unit(statement), statement).uses(statement, path, graph=True)
+        later = [each for each in uses if each.lineno > statement.lineno]
         later = [each for each in later if scope.name == "forward" or each in in_losses]
         mentions = project.mentions(path.rpartition(".")[2]) if "." in path else []
         readers = (node for node in mentions if isinstance(node, ast.Attribute) and project.scope(node) is not scope)
@@ -99,7 +135,11 @@ def _unseen_user(program: Program, statement: ast.stmt) -> ast.stmt | None:
             if (user := project.statement(node)) in in_losses and occurrences(user, dotted(node) or "")
         ]
         for user in (*later, *elsewhere):
-            if program.witnessed.is_unseen(user, program.calls) and not _only_stores(user, path):
+            reading = (node for node in ast.walk(user) if last_word(node) == path.rpartition(".")[2])
+            may_be_unseen = program.witnessed.is_unseen(user, program.calls) or any(
+                is_chosen(node, program.calls) for node in reading
+            )
+            if may_be_unseen and not _only_stores(user, path):
                 return user
     return None
 
@@ -107,8 +147,8 @@ def _unseen_user(program: Program, statement: ast.stmt) -> ast.stmt | None:
 def _stored(statement: ast.stmt) -> list[str]:
     """What the statement assigns to or adds to."""
     match statement:
-        case ast.Assign(targets=targets):
-            stores = [each for target in targets for each in getattr(target, "elts", [target])]
+        case ast.Assign():
+            stores = _targets(statement)
         case ast.AugAssign(target=target) | ast.Expr(value=ast.Call(func=ast.Attribute(value=target))):
             stores = [target]
         case _:

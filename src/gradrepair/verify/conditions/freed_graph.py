@@ -7,7 +7,7 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
-from gradrepair.analysis.training.frames import Frame, calls_in
+from gradrepair.analysis.training.frames import Frame, StatementKey, calls_in
 from gradrepair.analysis.training.operations import Role
 from gradrepair.analysis.training.outline import Point
 from gradrepair.analysis.training.program import Program
@@ -33,7 +33,8 @@ def refusals(patch: Patch) -> Iterator[Refusal]:
             assert later.operation
             was_so = was_freeing and was_later and _were_freed_between(before, was_freeing, was_later, freeing, later)
             # A backward that failed on old graph was in its second turn, so the run goes round that loop.
-            follows = later.index > freeing.index or (later is freeing and before.has_failed(was_later))
+            comes_round = later is freeing and before.is_among(was_later, before.witnessed.met_old_graph)
+            follows = comes_round or (later.index > freeing.index and before.is_among(was_later, before.witnessed.ran))
             if not was_so and after.shared(freeing, later) and not (follows and after.is_as_in_the_run(later)):
                 needing = (
                     "it may need again" if later is freeing else f"{versions.quote(later.operation.node)} may need"
@@ -56,7 +57,7 @@ def _retains(point: Point) -> str:
 
 class _Graphs:
     def __init__(self, program: Program) -> None:
-        self._program = program
+        self._program, self.witnessed = program, program.witnessed
         self._sources: dict[Point, Sources] = {}
 
     def shared(self, first: Point, later: Point) -> bool:
@@ -71,9 +72,9 @@ class _Graphs:
             return first is not later
         return any(first in outline.leading_to(later, partial(self._runs, *pair)) for pair in builders)
 
-    def has_failed(self, backward: Point | None) -> bool:
-        statement = backward and backward.statement
-        return bool(statement and self._program.calls.statement_key(statement) in self._program.witnessed.met_old_graph)
+    def is_among(self, backward: Point | None, statements: set[StatementKey]) -> bool:
+        chain = self._program.statements_at(backward) if backward else []
+        return bool(chain) and all(self._program.calls.statement_key(each) in statements for each in chain)
 
     def is_as_in_the_run(self, later: Point) -> bool:
         """The backward has run, and no condition has a say in its graph."""

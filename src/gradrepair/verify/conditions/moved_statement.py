@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 
 from gradrepair.analysis.access import loads, own_parts
-from gradrepair.analysis.training.frames import Frame, text_key
+from gradrepair.analysis.training.frames import Frame, calls_in, text_key
 from gradrepair.analysis.training.operations import Role
 from gradrepair.analysis.training.outline import Point
 from gradrepair.analysis.training.program import Program
 from gradrepair.analysis.training.readers import GIVERS
 from gradrepair.verify.conditions import Patch, Refusal
-from gradrepair.verify.conditions._versions import Versions, quoted, versions_of
+from gradrepair.verify.conditions._versions import Versions, quoted, statements_of, versions_of
 
 _LEAVING = ast.Break | ast.Continue | ast.Return
 _SWITCHES = ("requires_grad", ".train(", ".eval(", "toggle_optimizer")
@@ -48,7 +48,14 @@ def _unseen(versions: Versions) -> Iterator[tuple[Point, Point]]:
         return found
 
     old, new = keyed(versions.before), keyed(versions.after)
-    yield from ((point, new[key]) for key, point in old.items() if key in new and _is_unseen(versions.before, point))
+    yield from ((point, new[key]) for key, point in old.items() if key in new and _may_do_more(versions.before, point))
+
+
+def _may_do_more(program: Program, point: Point) -> bool:
+    """No run took the statement, or one side of a choice within it."""
+    assert point.statement
+    chooses = any(isinstance(node, ast.IfExp) for node in ast.walk(point.statement))
+    return chooses or _is_unseen(program, point)
 
 
 def _is_unseen(program: Program, point: Point) -> bool:
@@ -76,7 +83,13 @@ def _depends(program: Program, point: Point, other: Point) -> bool:
     if role is not Role.STEP or any(switch in ast.unparse(other.statement) for switch in _SWITCHES):
         return False
     stepped = program.readers.holding(point, other).leaves
-    return any(stepped & leaves for leaves in _mentioned(program, other.statement, other.frame))
+    functions = program.effects.functions_run_by(calls_in(other.statement))
+    inner = (
+        (each, Frame(function)) for function in functions if not function.owner for each in statements_of(function)
+    )
+    return any(
+        stepped & leaves for place in ((other.statement, other.frame), *inner) for leaves in _mentioned(program, *place)
+    )
 
 
 def _mentioned(program: Program, statement: ast.stmt, frame: Frame) -> Iterator[frozenset[int]]:

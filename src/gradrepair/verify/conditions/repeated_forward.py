@@ -7,8 +7,9 @@ import ast
 from collections import Counter
 from collections.abc import Iterator
 
-from gradrepair.analysis.access import callee, overlap
+from gradrepair.analysis.access import callee, overlap, own_parts
 from gradrepair.analysis.flow import Flow, flow_of
+from gradrepair.analysis.project import Scope
 from gradrepair.analysis.sampled_actions import is_pick, outcomes
 from gradrepair.analysis.torch_names import is_draw, is_noise
 from gradrepair.analysis.training.frames import Frame, calls_in, text_key
@@ -81,10 +82,13 @@ def _new_sample(versions: Versions, statement: ast.stmt, calls: list[ast.Call]) 
     twins = [
         each for each in flow.statements if each is not statement and spelled & set(map(ast.unparse, calls_in(each)))
     ]
-    inner = [node for function in program.effects.functions_run_by(calls) for node in function.nodes]
+    functions = program.effects.functions_run_by(calls)
+    inner = [node for function in functions for node in function.nodes]
     pick = next((node for node in (*calls, statement, *twins, *inner) if is_pick(node)), None)
     if pick is None:
         return None
+    if store := _stored_pick(program, functions):
+        return f"would pick anew at {versions.quote(pick)}, and {versions.quote(store)} keeps that for other code"
     ends = _ends(program, flow)
     mixed = any(statement in inputs and not inputs.isdisjoint(twins) for inputs in (_inputs(flow, end) for end in ends))
 
@@ -95,6 +99,22 @@ def _new_sample(versions: Versions, statement: ast.stmt, calls: list[ast.Call]) 
 
     if mixed or outcomes(flow, statement, passes_graph_on).intersection(ends) & _builds_on(flow, statement, ends):
         return f"would pick anew at {versions.quote(pick)}, but the loss keeps what came of the earlier pick"
+    return None
+
+
+def _stored_pick(program: Program, functions: list[Scope]) -> ast.stmt | None:
+    """A statement that leaves what was picked, without its graph, where code outside these functions reads it."""
+    project = program.project
+    for function in functions:
+        for store, path in program.effects.lasting_stores(function):
+            readers = (
+                node for node in project.mentions(path.rpartition(".")[2]) if project.scope(node) not in functions
+            )
+            users = {project.statement(node) for node in readers if isinstance(getattr(node, "ctx", None), ast.Load)}
+            inputs = _inputs(flow_of(project.unit(store), store), store)
+            picked = any(is_pick(node) for each in inputs for part in own_parts(each) for node in ast.walk(part))
+            if picked and any(program.calls.statement_key(user) not in program.witnessed.built for user in users):
+                return store
     return None
 
 
