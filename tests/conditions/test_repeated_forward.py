@@ -81,6 +81,11 @@ def test_noise_that_the_whole_loss_draws_anew_is_no_matter(tmp_path):
     assert recomputed(repeated_forward, tmp_path, source, *MOVED) == ""
 
 
+def test_a_branch_may_write_into_what_the_forward_pass_made(tmp_path):
+    source = loop("x = self.first(x)", "if self.scaled: x *= 2")
+    assert recomputed(repeated_forward, tmp_path, source, AGAIN) == ""
+
+
 def test_dropout_has_no_outcome(tmp_path):
     assert recomputed(repeated_forward, tmp_path, loop(result="F.dropout(x), x", **REWARDED), AGAIN) == ""
 
@@ -97,6 +102,10 @@ def test_dropout_has_no_outcome(tmp_path):
         ["self.meter.update(x)"],
         ["x = x * next(self.schedule)"],
         ["global turns", "turns += 1"],
+        ["if self.stats: x.sub_(self.stats[0]).div_(self.stats[1])"],
+        ["if self.raw: x /= 255"],
+        ["pixels = x.flatten(1)", "if self.raw: pixels[:, 0] -= 1"],
+        ["if self.raw: x = torch.div(x, 255, out=x)"],
     ],
     ids=str,
 )

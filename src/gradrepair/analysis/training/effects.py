@@ -10,6 +10,7 @@ from gradrepair.analysis.access import (
     assigned,
     callee,
     container,
+    dotted,
     mutated,
     own_parts,
     parameters,
@@ -17,10 +18,12 @@ from gradrepair.analysis.access import (
     root,
 )
 from gradrepair.analysis.callables import Code, Foreign, Library
+from gradrepair.analysis.flow import Flow, flow_of
 from gradrepair.analysis.project import Scope
 from gradrepair.analysis.training.frames import Calls, calls_in, scope_key
 from gradrepair.analysis.training.operations import operation_at
 from gradrepair.analysis.training.witnessed import Witnessed
+from gradrepair.analysis.views import base, is_in_place_name, subject
 
 _BATCH_STATISTICS = re.compile(r"running_(mean|var)|num_batches_tracked")
 _SAME_EACH_TIME = frozenset({"clamp_", "clear", "copy_", "detach_", "fill_", "masked_fill_", "zero_"})
@@ -52,7 +55,7 @@ class Effects:
         """The statements that leave something outside the function otherwise after two calls than after one."""
         if function.name != "__init__":
             statements = (node for node in function.nodes if isinstance(node, ast.stmt))
-            yield from filter(self.changes_state, statements)
+            yield from (one for one in statements if self.changes_state(one) or self._writes_into_argument(one))
 
     def lasting_stores(self, function: Scope) -> Iterator[tuple[ast.stmt, str]]:
         """The statements that assign or add to something outside the function, each with its path."""
@@ -65,8 +68,8 @@ class Effects:
         if any(map(_BATCH_STATISTICS.search, map(ast.unparse, own_parts(statement)))):
             return False
         for call in (call for call in calls_in(statement) if not operation_at(call, self._calls)):
-            subject = getattr(call.func, "value", call.args[0] if call.args else call)
-            if callee(call) in _ADVANCES and self._outlasts(container(subject), scope, given=True):
+            advanced = getattr(call.func, "value", call.args[0] if call.args else call)
+            if callee(call) in _ADVANCES and self._outlasts(container(advanced), scope, given=True):
                 return not self._calls.is_own(call)
         match statement:
             case ast.AugAssign(target=target):
@@ -119,6 +122,14 @@ class Effects:
         is_parameter = isinstance(scope.node, Function) and root(path) in parameters(scope.node)
         return home is not scope or root(path) == scope.self_name or (given and is_parameter)
 
+    def _writes_into_argument(self, statement: ast.stmt) -> bool:
+        """Whether it may change what the function was handed, where no run shows what comes of doing that twice."""
+        targets = [target for part in own_parts(statement) for node in ast.walk(part) for target in _written_by(node)]
+        if not targets or not self._witnessed.is_unseen(statement, self._calls):
+            return False
+        flow = flow_of(self._project.unit(statement), statement)
+        return any(_may_be_handed_in(target, statement, flow, set()) for target in targets)
+
     def _builds_on_itself(self, statement: ast.stmt, target: ast.expr, scope: Scope) -> bool:
         """`self.h = cell(x, self.h)`, also in several statements. Filling an empty cache does not count."""
         path = (container(target) or "").removesuffix(".data")
@@ -144,6 +155,35 @@ class Effects:
         if name in _SAME_EACH_TIME and not any(_reads(each, (path or "").removesuffix(".data")) for each in call.args):
             return False
         return self._outlasts(path, scope, given=not name.endswith("_") and bool(mutated(statement)))
+
+
+def _written_by(node: ast.AST) -> list[ast.expr]:
+    """The tensors that one node writes in place."""
+    match node:
+        case ast.AugAssign(target=target) | (ast.Subscript(ctx=ast.Store()) as target):
+            return [target]
+        case ast.Call(keywords=keywords):
+            named = {keyword.arg: keyword.value for keyword in keywords}
+            in_place = is_in_place_name(callee(node)) and not _ONLY_REPORTS.fullmatch(callee(node))
+            written = subject(node) if in_place or "inplace" in named else named.get("out")
+            return [written] if written else []
+    return []
+
+
+def _may_be_handed_in(tensor: ast.expr, statement: ast.stmt, flow: Flow, seen: set[ast.stmt]) -> bool:
+    """Whether the tensor may, at the statement, be an argument of the function, or a part or view of one."""
+    name = root(container(base(tensor)) or "")
+    if not name or not isinstance(flow.scope, Function):
+        return False
+    rebinding = [one for one in flow.statements if not isinstance(one, ast.AugAssign) and name in flow.assigns(one)]
+    earlier = [one for one in rebinding if one is not statement]
+    if name in parameters(flow.scope) and not (earlier and flow.is_always_after(statement, earlier)):
+        return True
+    origins = set(flow.definitions(statement, name)).intersection(rebinding) - seen
+    seen |= origins
+    values = ((getattr(origin, "value", None) or getattr(origin, "iter", None), origin) for origin in origins)
+    parts = ((part, origin) for value, origin in values if value for part in getattr(value, "elts", [value]))
+    return any(_may_be_handed_in(part, origin, flow, seen) for part, origin in parts if dotted(base(part)))
 
 
 def _mode(switch: ast.Call) -> str:

@@ -176,8 +176,10 @@ class Optimizers:
                 parts = [(each, False) for each in listed or values]
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 parts = [(each, False) for each in items]
-            case ast.Starred(value=inner) | ast.Subscript(value=inner):
+            case ast.Starred(value=inner) | ast.Subscript(value=inner, slice=ast.Constant()):
                 parts = [(inner, False)]
+            case ast.Subscript(value=inner) | ast.Call(func=ast.Name(id="getattr"), args=[inner, *_]):
+                parts = [(inner, True)]  # a variable picks the part, so it may be any
             case ast.BinOp(left=left, right=right):
                 parts = [(left, False), (right, False)]
             case ast.IfExp(body=left, orelse=right):
@@ -188,7 +190,10 @@ class Optimizers:
             case ast.Name() | ast.Attribute():
                 parts, named = list(self._contents(node)), node
         if not parts:
-            yield _Owner(named if named and isinstance(node, ast.Call) else node, optional)
+            is_call = isinstance(node, ast.Call)
+            # What an installed function or method returns may depend on its arguments, as `get_submodule(name)` does.
+            picks = isinstance(node, ast.Call) and bool(node.args) and not self._calls.builds_a_module(node)
+            yield _Owner(named if named and is_call else node, optional or picks)
         for part, chosen in parts:
             yield from self._listed(part, optional or chosen, seen, named)
 
