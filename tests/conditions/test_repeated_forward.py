@@ -128,9 +128,13 @@ def test_work_that_comes_to_the_same_may_be_repeated(tmp_path, work):
     assert recomputed(repeated_forward, tmp_path, loop(*work), AGAIN) == ""
 
 
-def test_a_forward_hook_may_not_count_either(tmp_path):
-    source = "seen = []\ndef keep(module, given, out): seen.append(out)\nlayer.register_forward_hook(keep)\n" + loop()
-    assert "seen.append(out)" in recomputed(repeated_forward, tmp_path, source, AGAIN)
+@pytest.mark.parametrize("hook", ["keep", "hook=keep", "partial(keep, 1)", "Keeper()", "Keeper().__call__"])
+def test_a_forward_hook_may_not_count_either(tmp_path, hook):
+    keepers = (
+        "def keep(*given): seen.append(given)\nclass Keeper:\n    def __call__(self, *given): seen.append(given)\n"
+    )
+    source = f"seen = []\n{keepers}layer.register_forward_hook({hook})\n" + loop()
+    assert "seen.append(given)" in recomputed(repeated_forward, tmp_path, source, AGAIN)
 
 
 def test_a_pick_may_not_be_left_for_other_code(tmp_path):

@@ -17,7 +17,7 @@ from gradrepair.analysis.access import (
     reads,
     root,
 )
-from gradrepair.analysis.callables import Code, Foreign, Library
+from gradrepair.analysis.callables import Code, Foreign, Instance, Library
 from gradrepair.analysis.flow import Flow, flow_of
 from gradrepair.analysis.project import Scope
 from gradrepair.analysis.training.frames import Calls, calls_in, scope_key
@@ -94,10 +94,15 @@ class Effects:
 
     @cached_property
     def _forward_hooks(self) -> list[Scope]:
-        registered = (call for kind in ("", "pre_") for call in self._project.calls_of(f"register_forward_{kind}hook"))
-        things = (
-            thing for call in registered for hook in call.args[:1] for thing in self._calls.callables.meaning(hook)
+        """All code that a registration is handed: a function, a callable object, or one within `partial`."""
+        callables = self._calls.callables
+        names = (f"register_{every}forward_{kind}hook" for every in ("", "module_") for kind in ("", "pre_"))
+        given = (
+            hook for name in names for call in self._project.calls_of(name) for hook in (*call.args, *call.keywords)
         )
+        parts = (node for hook in given for node in ast.walk(hook) if isinstance(node, ast.expr))
+        things = [thing for node in parts for thing in callables.meaning(node)]
+        things += [code for thing in things if isinstance(thing, Instance) for code in callables.forwards(thing.node)]
         return sorted({thing.scope for thing in things if isinstance(thing, Code)}, key=scope_key)
 
     def _may_call_a_module(self, call: ast.Call) -> bool:
