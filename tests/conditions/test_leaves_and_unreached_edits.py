@@ -67,3 +67,20 @@ def test_a_branch_keeps_its_condition():
 
 def test_a_rewrite_uses_all_that_the_write_used():
     assert "no longer uses `self.gain`" in refusal(network("h = self.fc(x)", "- h += self.gain * x", "+ h = h + x"))
+
+
+@pytest.mark.parametrize(("later", "holds"), [("pass", True), ("print(masked(logits), logits)", False)])
+def test_a_caller_whose_write_was_always_refused_cannot_miss_it(later, holds):
+    source = f"""
+        def masked(t):
+            + t = t.clone()
+            t[0] = 0
+            return t.sum()
+        scores, logits = torch.ones(2, requires_grad=True), torch.ones(2)
+        masked(scores).backward()
+        print(scores)
+        if late:
+            {later}
+    """
+    reason = refusal(source, stack=["masked(scores)", "t[0]"], kind=FaultKind.LEAF_WRITE, finished=True)
+    assert reason == "" if holds else "`logits` may miss a write" in reason

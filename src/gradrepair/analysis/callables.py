@@ -327,8 +327,8 @@ class Callables:
             return frozenset(Code(code.scope, bound=True) for each in kinds for code in self.methods(each, "forward"))
         anywhere = self._remembered(name, lambda: self._field(name, None))
         owners = self.meaning(owner) if anywhere else _NOTHING
-        if owners and all(isinstance(thing, Instance) for thing in owners):
-            return _union(self._own_field(thing.node, name) for thing in owners if isinstance(thing, Instance))
+        if owners and all(isinstance(thing, Instance | Class) for thing in owners):
+            return _union(self._own_field(thing.node, name) for thing in owners if isinstance(thing, Instance | Class))
         return anywhere | _FOREIGN
 
     def _is_imported(self, node: ast.expr) -> bool:

@@ -181,6 +181,9 @@ class Calls(Holders, ABC):
 
     def _lose(self, argument: Value, also_read: Value, node: ast.Call) -> None:
         """The function no longer writes into its argument, which it may also reach by another way."""
+        if self._question.never_saw_it(node):  # but this function's other callers may
+            self._state.stale |= {each for each in self._state.around(argument) if each.kind is Kind.ARGUMENT}
+            return
         for holder in sorted(self._state.around(argument) & also_read, key=lambda each: each.name):
             raise Noticed(holder, node, is_read=True)
         self._write(argument, node, lost=True)

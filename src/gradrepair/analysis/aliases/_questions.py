@@ -1,7 +1,7 @@
 """What a walk is asked, what it finds out, and what it needs to know of the rest of the project."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -45,6 +45,7 @@ class Question:
     rebound: Mapping[ast.AST, frozenset[str]] = field(default_factory=dict)  # by statement: what is given the result
     reshapes: bool = False  # the lost write changes a shape, which only the very same tensor sees
     copy: Copy | None = None
+    never_saw_it: Callable[[ast.Call], bool] = lambda call: False  # PyTorch refuses the write for this caller
 
 
 class Noticed(Exception):

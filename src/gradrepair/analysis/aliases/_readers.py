@@ -3,12 +3,12 @@
 import ast
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from gradrepair.analysis.access import assigned, callee, dotted, parameters
 from gradrepair.analysis.aliases._calls import callbacks
-from gradrepair.analysis.aliases._questions import COPY, ORIGINAL, Copy, Effect, Noticed, Question
+from gradrepair.analysis.aliases._questions import COPY, ORIGINAL, Effect, Noticed, Question
 from gradrepair.analysis.aliases._sharing import NEW, Holder, Kind
 from gradrepair.analysis.aliases._walk import Walk
 from gradrepair.analysis.callables import (
@@ -76,12 +76,13 @@ class Aliases:
             scopes += map(self.project.scope, calls)
         return self._reader(list(dict.fromkeys(scopes)), question)
 
-    def reader_of_copy(self, copied: Copy, *, later_writes: bool) -> Reader | None:
+    def reader_of_copy(self, question: Question, *, later_writes: bool) -> Reader | None:
         """Who may tell the value of an expression from a copy of it: by reading one after a write to the other.
 
         With `later_writes`, whatever leaves the function is taken to be written afterwards.
         """
-        scope, question = self.project.scope(copied.original), Question(copy=copied)
+        assert question.copy is not None
+        scope = self.project.scope(question.copy.original)
         try:
             effect, stale = Walk(self, scope, question).run()
         except Noticed as noticed:
@@ -91,7 +92,7 @@ class Aliases:
             if kept := sorted((each for each in original if each.kind is not Kind.ARGUMENT), key=_order):
                 return Reader(_described(kept[0]))
             stale |= original
-        return self._reader_among_callers(scope, stale, Question(), set())
+        return self._reader_among_callers(scope, stale, question, set())
 
     def callers(self, scope: Scope) -> list[ast.Call] | None:
         """The calls that may run a function. None if it may also be called from where the source does not show."""
@@ -127,7 +128,7 @@ class Aliases:
         calls = self.callers(scope)
         if calls is None:
             return Reader(f"a caller of `{scope.name or 'the lambda'}` that the source does not show")
-        passed_on = Question(lost_parameters=lost, rebound=question.rebound, reshapes=question.reshapes)
+        passed_on = replace(question, lost_writes=frozenset(), lost_layers=frozenset(), lost_parameters=lost, copy=None)
         return self._reader(list(dict.fromkeys(map(self.project.scope, calls))), passed_on, done)
 
     def _calls_of(self, target: object, defined_at: ast.AST) -> list[ast.Call] | None:

@@ -81,6 +81,16 @@ class Change:
     def write_statement(self, fault: Fault) -> ast.stmt | None:
         return next(reversed(self.statements_at(stack_or_site(fault.evidence.write_stack, fault.write))), None)
 
+    def passed_a_refused_leaf(self, call: ast.Call) -> bool:
+        """Whether a call, of either source, was made by a whole run in which every faulty write was a refused one.
+
+        Such a caller never saw the write, and the runs have compared all that it does afterwards.
+        """
+        if not self.reach.finished or any(fault.kind is not FaultKind.LEAF_WRITE for fault in self.write_faults):
+            return False
+        alike = [old for old in self.before.calls_of(callee(call)) if without_copies(old) == without_copies(call)]
+        return bool(self.write_faults and alike) and all(map(self.reach.surely_ran, alike))
+
     def added_in_scope_of(self, statement: ast.stmt) -> list[ast.stmt]:
         """The new statements of the function that this old one stands in."""
         name = _scope_name(self.before, statement)

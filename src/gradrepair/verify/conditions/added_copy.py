@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gradrepair.analysis.access import Function, callee, dotted, same
-from gradrepair.analysis.aliases import Aliases, Copy, Reader
+from gradrepair.analysis.aliases import Aliases, Copy, Question, Reader
 from gradrepair.analysis.callables import Code, arguments, default_value
 from gradrepair.analysis.changes import copied, nodes_of, without_copies
 from gradrepair.analysis.containers import values_given
@@ -24,16 +24,18 @@ def refusals(patch: Patch) -> Iterator[Refusal]:
         site, name = change.site_near(copy.original), ast.unparse(copy.original)
         if copy.original in exempt or name in stored or _is_copied_back(change, copy.original):
             continue
-        if reader := change.aliases_after.reader_of_copy(copy, later_writes=later_writes):
+        if reader := change.aliases_after.reader_of_copy(
+            Question(copy=copy, never_saw_it=change.passed_a_refused_leaf), later_writes=later_writes
+        ):
             yield Refusal(site, f"copies `{name}`, so that {reader.description} may miss a write that it used to see")
         elif plain := _plain_value(change.aliases_after, copy.original):
             yield Refusal(site, f"copies `{name}`, which may also be `{ast.unparse(plain)}` and so no tensor")
     for copy in _copies_only_in(change.removed, change.added) if later_writes else ():
         is_replaced = _is_written_at_once(change, copy.original)
-        if not is_replaced and (reader := change.aliases_before.reader_of_copy(copy, later_writes=True)):
+        if not is_replaced and (reader := change.aliases_before.reader_of_copy(Question(copy=copy), later_writes=True)):
             yield Refusal(change.before.site(copy.original), _no_longer_copies(copy, reader))
     for copy in _no_longer_copied_in(change):
-        if reader := change.aliases_after.reader_of_copy(copy, later_writes=True):
+        if reader := change.aliases_after.reader_of_copy(Question(copy=copy), later_writes=True):
             yield Refusal(change.site_near(copy.original), _no_longer_copies(copy, reader))
 
 

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gradrepair.analysis.access import callee, dotted
 from gradrepair.analysis.aliases import Question, Reader
@@ -26,6 +27,8 @@ def refusals(patch: Patch) -> Iterator[Refusal]:
         if write.statement in exempt or (reshapes and write.statement in refused and not dotted(write.target)):
             continue
         question = Question(lost_writes=frozenset({write.node}), rebound=change.rebound, reshapes=reshapes)
+        if write.statement in refused:
+            question = replace(question, never_saw_it=change.passed_a_refused_leaf)
         if reader := change.aliases_before.reader_of_lost_write(question):
             what = f"no longer writes into `{ast.unparse(base(write.target))}`"
             yield Refusal(change.before.site(write.node), f"{what}, {_still_read(change, reader)}")
