@@ -278,3 +278,32 @@ def test_a_custom_function_wants_what_it_saved():
         + h = h + 1
     """
     assert refusal(source) == ""
+
+
+def test_a_method_that_a_library_calls_back_may_lose_its_write():
+    source = """
+        class Block(nn.Module):
+            @renamed("cache")
+            def inner(self, h):
+                - return h.add_(1)
+                + return h.add(1)
+            def forward(self, x):
+                h = x * 2
+                return torch.utils.checkpoint.checkpoint(self.inner, h)
+    """
+    assert refusal(source) == ""
+
+
+@pytest.mark.parametrize(
+    ("lines", "sharing", "holds"),
+    [
+        (["g = masks.make(h)"], ("h",), True),
+        (["g = masks.make(h)"], ("g", "h"), False),
+        (["g = masks.make(h)"], (), False),
+        (["g = x", "if self.late:", "    g = masks.make(h)"], ("h",), False),
+        (["g = torch.einsum('ij->ji', h)"], ("h",), False),
+    ],
+)
+def test_a_run_may_show_that_an_installed_function_gives_no_view(lines, sharing, holds):
+    source = "import masks\n" + network(MADE, *lines, *SPELLED_OUT, "return h, g")
+    assert (refusal(source, stack=["h += x"], write_aliases=(sharing,)) == "") == holds

@@ -80,9 +80,11 @@ class Calls(Holders, ABC):
             self._check(union(list(values.values())[name == "full_like" :]), node)
         call = _Call(node, values, receiver)
         results = self._each(things, lambda thing: self._apply(thing, call))
-        lengths = {len(result) if isinstance(result, list) else 0 for result in results}
-        if len(lengths) == 1 and 0 not in lengths:
-            self._parts[node] = [union(parts) for parts in zip(*results, strict=True)]
+        lengths = {len(result) for result in results if isinstance(result, list)}
+        if len(lengths) == 1:  # a result that is not known as a tuple may be at any of its places
+            (length,) = lengths
+            spread = (result if isinstance(result, list) else [result] * length for result in results)
+            self._parts[node] = [union(parts) for parts in zip(*spread, strict=True)]
         return union(map(_whole, results))
 
     def _each(
@@ -281,7 +283,7 @@ class Calls(Holders, ABC):
         result = NEW
         for code in callbacks(self._callables, node) if call else ():
             if isinstance(code, Code) and code.scope.node:
-                result |= _whole(self._run(code, dict.fromkeys(parameters(code.scope.node), given), node))
+                result |= _whole(self._run(code, dict.fromkeys(parameters(code.scope.node)[code.bound :], given), node))
             else:
                 result |= _whole(self._module(code, given, node, None))
         return result

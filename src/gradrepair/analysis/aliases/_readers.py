@@ -42,7 +42,9 @@ class Reader:
 class Seen:
     """What a run showed of the calls on its way to a fault."""
 
-    computing: frozenset[str] = frozenset()  # calls that saved a tensor, in their out-of-place form
+    computing: frozenset[str] = (
+        frozenset()
+    )  # calls of installed code that made a new tensor, in their out-of-place form
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,8 @@ class Walk(Expressions):
             default = default_value(self._scope.node, name) if self._scope.node else None
             if isinstance(default, ast.List | ast.Dict | ast.Call):
                 self._state.link(self._variable(name), frozenset({Holder(Kind.OUTSIDE, f"the default of `{name}`")}))
-        if any("cache" in ast.unparse(each) for each in getattr(self._scope.node, "decorator_list", ())):
+        decorators = (getattr(each, "func", each) for each in getattr(self._scope.node, "decorator_list", ()))
+        if any("cache" in ast.unparse(decorator) for decorator in decorators):
             for place in range(self._places or 1):
                 cache = Holder(Kind.OUTSIDE, f"the cache of `{self._scope.name}`")
                 self._state.link(Holder(Kind.RESULT, str(place)), frozenset({cache}))

@@ -8,7 +8,8 @@ from functools import cached_property, lru_cache
 
 from gradrepair.analysis.access import assigned, callee, container, dotted, root
 from gradrepair.analysis.aliases import Aliases, Seen, aliases_of
-from gradrepair.analysis.callables import Class, Code, Layer
+from gradrepair.analysis.blocks import block_of, enclosing
+from gradrepair.analysis.callables import Callables, Class, Code, Foreign, Layer, Library, Thing
 from gradrepair.analysis.changes import Hunk, header_text, hunks, nodes_of, out_of_place_form, without_copies
 from gradrepair.analysis.containers import indexes_a_tensor, is_collection
 from gradrepair.analysis.project import Project, project_of
@@ -160,7 +161,25 @@ class Change:
         observed = [fault for fault in self.faults if fault.observed and fault.evidence.saved_by]
         writing = {call for fault in observed for call in innermost(fault.evidence.write_stack)}
         saving = (call for fault in observed for call in innermost(fault.evidence.save_stack))
-        return Seen(frozenset(out_of_place_form(call) for call in saving if call not in writing))
+        computing = [*saving, *(call for fault in self.faults for call in self._seen_to_give_no_view(fault))]
+        return Seen(frozenset(out_of_place_form(call) for call in computing if call not in writing))
+
+    def _seen_to_give_no_view(self, fault: Fault) -> Iterator[ast.Call]:
+        """Installed functions that ran on the way to the write, and gave the written tensor no second name.
+
+        PyTorch's own operations are left out, as layout decides whether they copy, and modules, which have modes.
+        """
+        evidence, callables = fault.evidence, Callables(self.before)
+        names = sum(map(len, evidence.write_aliases))
+        for site, sharing in (
+            zip(evidence.write_stack, evidence.write_aliases, strict=False) if fault.observed and names else ()
+        ):
+            for statement in (each for at in self.statements_at((site,)) for each in _surely_before(self.before, at)):
+                call = statement.value if isinstance(statement, ast.Assign) else None
+                if isinstance(call, ast.Call) and (names == 1 or assigned(statement).isdisjoint(sharing)):
+                    outside = [thing for thing in callables.called_by(call) if not isinstance(thing, Code)]
+                    if outside and all(_is_installed_function(thing, call) for thing in outside):
+                        yield call
 
 
 def meant_for_a_copy(change: Change, fault: Fault) -> bool:
@@ -179,6 +198,20 @@ def change_of(patch: Patch) -> Change:
 
 
 _change = lru_cache(maxsize=2)(Change)
+
+
+def _surely_before(project: Project, statement: ast.stmt) -> Iterator[ast.stmt]:
+    """The statements of its function that have run whenever this one does."""
+    unit = project.unit(statement)
+    for outer in enclosing(unit, statement):
+        block = block_of(unit, outer)
+        yield from block[: block.index(outer)]
+
+
+def _is_installed_function(thing: Thing, call: ast.Call) -> bool:
+    if isinstance(thing, Library):
+        return root(thing.name) not in ("builtins", "numpy", "torch") and thing.word[:1].islower()
+    return isinstance(thing, Foreign) and isinstance(call.func, ast.Name) and thing.made_by[:1].islower()
 
 
 def _writes_in(project: Project, statements: list[ast.stmt]) -> Iterator[tuple[ast.AST, ast.expr]]:
