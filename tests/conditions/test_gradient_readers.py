@@ -53,6 +53,7 @@ def restricted(inputs="list(G.parameters())"):
         ({"bottom": "if rarely: d_opt.step()"}, "d_opt.step()"),
         ({"bottom": "if rarely: advance(d_opt)"}, "advance(d_opt)"),
         ({"setup": "if debug: D.register_full_backward_hook(show)"}, "register_full_backward_hook"),
+        ({"setup": "def watch_it():\n    D.weight.register_hook(show)", "top": "if late: watch_it()"}, "register_hook"),
         ({"zero": "if turn % every == 0: d_opt.zero_grad()"}, "d_opt.step()"),
         ({"trained": "[*G.parameters(), *([scale] if learned else [])]"}, "g_opt.step()"),
         ({"setup": "own = list(G.parameters())\nif learned: own.append(scale)", "trained": "own"}, "g_opt.step()"),

@@ -130,7 +130,7 @@ class Effects:
     def _writes_into_argument(self, statement: ast.stmt) -> bool:
         """Whether it may change what the function was handed, where no run shows what comes of doing that twice."""
         targets = [target for part in own_parts(statement) for node in ast.walk(part) for target in _written_by(node)]
-        if not targets or not self._witnessed.is_unseen(statement, self._calls):
+        if not targets or not self._witnessed.may_not_have_run(statement, self._calls):
             return False
         flow = flow_of(self._project.unit(statement), statement)
         return any(_may_be_handed_in(target, statement, flow, set()) for target in targets)

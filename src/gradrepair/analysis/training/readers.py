@@ -29,7 +29,7 @@ class Readers:
         }
         # The runs count the calls of the hooks that they have.
         hooks = (hook for hook in self._outline.of(Role.HOOK) if hook.statement)
-        return found | {hook: every for hook in hooks if self._witnessed.is_unseen(hook.statement, self._calls)}  # type: ignore[arg-type]
+        return found | {hook: every for hook in hooks if self._witnessed.may_not_have_run(hook.statement, self._calls)}  # type: ignore[arg-type]
 
     def since_zeroing(self, point: Point, reader: Point) -> set[Point]:
         """What may come before the point, since the reader's leaves were last zeroed."""

@@ -9,6 +9,7 @@ from functools import cache
 from gradrepair.analysis.access import Function, Loop, own_parts
 from gradrepair.analysis.blocks import may_leave
 from gradrepair.analysis.flow import blocks_of, nested
+from gradrepair.analysis.project import Scope
 from gradrepair.analysis.training.frames import Calls, Frame, ScopeKey, StatementKey, calls_in, in_order, scope_key
 from gradrepair.analysis.training.names import Names, Naming, own_name
 from gradrepair.analysis.training.operations import Role, operation_at
@@ -75,6 +76,20 @@ class Witnessed:
         return any(
             all(calls.statement_key(each) not in self.ran for outer in block for each in nested(outer))
             for block in blocks
+        )
+
+    def may_not_have_run(self, statement: ast.stmt, calls: Calls, passed: frozenset[Scope] = frozenset()) -> bool:
+        """Whether the statement is unseen, or lies in a function that no statement is known to have called."""
+        scope = calls.project.scope(statement)
+        if self.is_unseen(statement, calls):
+            return True
+        own = (node for node in scope.nodes if isinstance(node, ast.stmt))
+        if scope.parent is None or any(calls.statement_key(one) in self.ran for one in own):
+            return False
+        callers = () if scope in passed else calls.callers(scope)
+        return all(
+            is_chosen(call, calls) or self.may_not_have_run(calls.project.statement(call), calls, passed | {scope})
+            for call in callers
         )
 
     def _leaves_within(self, name: str) -> Leaves:
