@@ -119,7 +119,7 @@ def test_no_state_changes_twice(tmp_path, work):
         ["self.attention = x.softmax(1)"],
         ["if self.mask is None: self.mask = torch.ones(len(x))"],
         ["self.running_mean.mul_(0.9).add_(x.mean())"],
-        ["outputs = []", "outputs.append(x)", "x += 1"],
+        ["outputs = []", "outputs.append(x)", "y = x * 2", "y += 1"],
         ["self.rnn.flatten_parameters()"],
     ],
     ids=str,

@@ -182,7 +182,7 @@ def _may_be_handed_in(tensor: ast.expr, statement: ast.stmt, flow: Flow, seen: s
         return False
     rebinding = [one for one in flow.statements if not isinstance(one, ast.AugAssign) and name in flow.assigns(one)]
     earlier = [one for one in rebinding if one is not statement]
-    if name in parameters(flow.scope) and not (earlier and flow.is_always_after(statement, earlier)):
+    if name in parameters(flow.scope) and name != "self" and not (earlier and flow.is_always_after(statement, earlier)):
         return True
     origins = set(flow.definitions(statement, name)).intersection(rebinding) - seen
     seen |= origins
