@@ -5,7 +5,14 @@ import textwrap
 import pytest
 
 from gradrepair.model import Reading
-from gradrepair.verify.conditions import cut_state, freed_graph, kept_value, redefined_value, repeated_forward
+from gradrepair.verify.conditions import (
+    cut_state,
+    freed_graph,
+    kept_value,
+    module_mode,
+    redefined_value,
+    repeated_forward,
+)
 from order_faults import refused
 
 LOOP = """
@@ -74,6 +81,11 @@ def test_noise_that_the_whole_loss_draws_anew_is_no_matter(tmp_path):
     assert recomputed(repeated_forward, tmp_path, source, *MOVED) == ""
 
 
+def test_a_branch_may_write_into_what_the_forward_pass_made(tmp_path):
+    source = loop("x = self.first(x)", "if self.scaled: x *= 2")
+    assert recomputed(repeated_forward, tmp_path, source, AGAIN) == ""
+
+
 def test_dropout_has_no_outcome(tmp_path):
     assert recomputed(repeated_forward, tmp_path, loop(result="F.dropout(x), x", **REWARDED), AGAIN) == ""
 
@@ -90,6 +102,10 @@ def test_dropout_has_no_outcome(tmp_path):
         ["self.meter.update(x)"],
         ["x = x * next(self.schedule)"],
         ["global turns", "turns += 1"],
+        ["if self.stats: x.sub_(self.stats[0]).div_(self.stats[1])"],
+        ["if self.raw: x /= 255"],
+        ["pixels = x.flatten(1)", "if self.raw: pixels[:, 0] -= 1"],
+        ["if self.raw: x = torch.div(x, 255, out=x)"],
     ],
     ids=str,
 )
@@ -103,13 +119,36 @@ def test_no_state_changes_twice(tmp_path, work):
         ["self.attention = x.softmax(1)"],
         ["if self.mask is None: self.mask = torch.ones(len(x))"],
         ["self.running_mean.mul_(0.9).add_(x.mean())"],
-        ["outputs = []", "outputs.append(x)", "x += 1"],
+        ["outputs = []", "outputs.append(x)", "y = x * 2", "y += 1"],
         ["self.rnn.flatten_parameters()"],
     ],
     ids=str,
 )
 def test_work_that_comes_to_the_same_may_be_repeated(tmp_path, work):
     assert recomputed(repeated_forward, tmp_path, loop(*work), AGAIN) == ""
+
+
+@pytest.mark.parametrize("hook", ["keep", "hook=keep", "partial(keep, 1)", "Keeper()", "Keeper().__call__"])
+def test_a_forward_hook_may_not_count_either(tmp_path, hook):
+    keepers = (
+        "def keep(*given): seen.append(given)\nclass Keeper:\n    def __call__(self, *given): seen.append(given)\n"
+    )
+    source = f"seen = []\n{keepers}layer.register_forward_hook({hook})\n" + loop()
+    assert "seen.append(given)" in recomputed(repeated_forward, tmp_path, source, AGAIN)
+
+
+def test_a_pick_may_not_be_left_for_other_code(tmp_path):
+    source = loop("self.action = Categorical(x).sample()", after="reward = environment(D.action)", loss="out * reward")
+    assert "keeps that for other code" in recomputed(repeated_forward, tmp_path, source, AGAIN)
+
+
+@pytest.mark.parametrize(
+    ("probe", "is_refused"),
+    [("if rarely: D.eval(); show(D)", True), ("if rarely: D.eval(); show(D); D.train()", False)],
+)
+def test_a_forward_pass_is_repeated_in_the_same_mode(tmp_path, probe, is_refused):
+    source = loop(probe=probe).replace("    out, extra =", "    D.train()\n    out, extra =")
+    assert bool(recomputed(module_mode, tmp_path, source, AGAIN)) is is_refused
 
 
 def test_a_layer_of_the_model_may_not_count_either(tmp_path):
@@ -208,6 +247,7 @@ AT_THE_END = ("    d_opt.step()\n", "    d_opt.step()\n    h = h.detach()\n")
         ("if fresh: h = torch.zeros(3)", "if late: loss = loss + h.norm()", AT_THE_TOP, False),
         ("if fresh: h = G(x)", "pass", AT_THE_TOP, True),
         ("pass", "if late: loss = loss + h.norm()", BEFORE_THE_TERM, True),
+        ("pass", "loss = loss + (h.norm() if late else 0)", BEFORE_THE_TERM, True),
         ("if fresh: h = G(x)", "if late: loss = loss + h.norm()", AT_THE_END, False),
     ],
 )
@@ -224,3 +264,9 @@ def test_a_function_that_is_told_the_earlier_pick_makes_none(tmp_path, given, is
         (AGAIN[0], AGAIN[1].replace("D(x)", f"D(x, action={given})")),
     )
     assert bool(recomputed(repeated_forward, tmp_path, source, *changes)) == is_refused
+
+
+def test_state_keeps_its_graph_through_the_turns_of_one_backward(tmp_path):
+    source = STATE.format(start="pass", term="pass").replace("h = D(x, h) ", "for t in range(turns): h = D(x, h)")
+    cut = ("D(x, h)", "D(x, h.detach())")
+    assert "several times for one backward" in refused(cut_state, tmp_path, source, cut, reading=Reading.TRUNCATED)

@@ -7,6 +7,7 @@ import pytest
 from gradrepair.report.result_json import result_json
 from gradrepair.report.terminal import apply_report
 from gradrepair.source import display_diff
+from gradrepair.verify.runs import Runs
 
 WRITES = """\
 import sys
@@ -30,13 +31,16 @@ import torch
 from torch import nn
 trunk, head = nn.Linear(3, 3), nn.Linear(3, 1)
 optimizer = torch.optim.SGD([*trunk.parameters(), *head.parameters()], lr=0.01)
+def again(out):
+    for _ in range(2):
+        out.mean().backward(retain_graph=True)
+        optimizer.step()
 for step in range(3):
     h = trunk(torch.randn(4, 3)).sigmoid()
     h += 1
     out = head(h)
-    for _ in range(2 if "twice" in sys.argv else 0):
-        out.mean().backward(retain_graph=True)
-        optimizer.step()
+    if "again" in sys.argv:
+        again(out)
     optimizer.zero_grad()
     out.square().mean().backward()
     optimizer.step()
@@ -67,7 +71,8 @@ def test_a_fault_with_no_safe_edit_is_named_and_left(project):
     result = project.repair(TWINS)
     assert result.proven and result.leaves_a_fault
     (left,) = json.loads(result_json("apply", result))["unreached"]
-    assert (left["write"]["line"], left["repair"]) == (12, None)
+    assert (left["write"]["line"], left["repair"]) == (9, None)
+    assert left["advice"].startswith("This is in `again`.")
 
 
 def test_a_patch_that_leaves_such_a_fault_is_undecided(project):
@@ -82,3 +87,9 @@ def test_a_patch_that_brings_in_a_fault_is_undecided(project):
     verdict = project.verify(program, program.replace("h += 1", "h = h + 1").replace("p = p * 0.9", "p *= 0.9"))
     assert verdict.outcome == "undecided"
     assert "brings in a fault at train.py:10" in verdict.reason
+
+
+def test_no_run_is_spent_on_a_fault_behind_an_option(project, monkeypatch):
+    monkeypatch.setattr(Runs, "anew", lambda *_, **__: pytest.fail("the program was run on"))
+    result = project.repair(WRITES.format(steps=10**6, first="h += 1", late="'smooth' in sys.argv"), steps=5)
+    assert result.proven and [repair.candidate.transform for repair in result.unreached] == ["out-of-place-operator"]

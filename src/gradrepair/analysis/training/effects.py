@@ -3,13 +3,27 @@
 import ast
 import re
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
-from gradrepair.analysis.access import Function, callee, container, mutated, own_parts, parameters, reads, root
-from gradrepair.analysis.callables import Library
+from gradrepair.analysis.access import (
+    Function,
+    assigned,
+    callee,
+    container,
+    dotted,
+    mutated,
+    own_parts,
+    parameters,
+    reads,
+    root,
+)
+from gradrepair.analysis.callables import Code, Foreign, Instance, Library
+from gradrepair.analysis.flow import Flow, flow_of
 from gradrepair.analysis.project import Scope
 from gradrepair.analysis.training.frames import Calls, calls_in, scope_key
 from gradrepair.analysis.training.operations import operation_at
 from gradrepair.analysis.training.witnessed import Witnessed
+from gradrepair.analysis.views import base, is_in_place_name, subject
 
 _BATCH_STATISTICS = re.compile(r"running_(mean|var)|num_batches_tracked")
 _SAME_EACH_TIME = frozenset({"clamp_", "clear", "copy_", "detach_", "fill_", "masked_fill_", "zero_"})
@@ -26,7 +40,10 @@ class Effects:
 
     def functions_run_by(self, calls: Iterable[ast.Call]) -> list[Scope]:
         """All of the project's functions that these calls may come to, as the source or the run shows them."""
+        calls = list(calls)
         found = list(dict.fromkeys(scope for call in calls for scope in self._called(call)))
+        if any(self._may_call_a_module(call) for call in calls):
+            found += [hook for hook in self._forward_hooks if hook not in found]
         for function in found:
             inner = (node for node in function.nodes if isinstance(node, ast.Call))
             found += [
@@ -38,15 +55,21 @@ class Effects:
         """The statements that leave something outside the function otherwise after two calls than after one."""
         if function.name != "__init__":
             statements = (node for node in function.nodes if isinstance(node, ast.stmt))
-            yield from filter(self.changes_state, statements)
+            yield from (one for one in statements if self.changes_state(one) or self._writes_into_argument(one))
+
+    def lasting_stores(self, function: Scope) -> Iterator[tuple[ast.stmt, str]]:
+        """The statements that assign or add to something outside the function, each with its path."""
+        for statement in (node for node in function.nodes if isinstance(node, ast.Assign | ast.Expr)):
+            paths = sorted(assigned(statement) | mutated(statement))
+            yield from ((statement, path) for path in paths if self._outlasts(path, function, given="." in path))
 
     def changes_state(self, statement: ast.stmt) -> bool:
         scope = self._project.scope(statement)
         if any(map(_BATCH_STATISTICS.search, map(ast.unparse, own_parts(statement)))):
             return False
         for call in (call for call in calls_in(statement) if not operation_at(call, self._calls)):
-            subject = getattr(call.func, "value", call.args[0] if call.args else call)
-            if callee(call) in _ADVANCES and self._outlasts(container(subject), scope, given=True):
+            advanced = getattr(call.func, "value", call.args[0] if call.args else call)
+            if callee(call) in _ADVANCES and self._outlasts(container(advanced), scope, given=True):
                 return not self._calls.is_own(call)
         match statement:
             case ast.AugAssign(target=target):
@@ -57,6 +80,34 @@ class Effects:
             case ast.Expr(value=ast.Call() as call):
                 return not operation_at(call, self._calls) and self._is_called_for_effect(call, statement, scope)
         return False
+
+    def mode_switches(self, statement: ast.stmt) -> list[str]:
+        """The `train` and `eval` calls that the statement makes, itself and then through its functions."""
+        calls = calls_in(statement)
+        inner = (node for function in self.functions_run_by(calls) for node in function.nodes)
+        switches = (
+            call for call in (*calls, *inner) if isinstance(call, ast.Call) and callee(call) in ("eval", "train")
+        )
+        return [
+            _mode(call) for call in switches if isinstance(call.func, ast.Attribute) and not self._calls.is_own(call)
+        ]
+
+    @cached_property
+    def _forward_hooks(self) -> list[Scope]:
+        """All code that a registration is handed: a function, a callable object, or one within `partial`."""
+        callables = self._calls.callables
+        names = (f"register_{every}forward_{kind}hook" for every in ("", "module_") for kind in ("", "pre_"))
+        given = (
+            hook for name in names for call in self._project.calls_of(name) for hook in (*call.args, *call.keywords)
+        )
+        parts = (node for hook in given for node in ast.walk(hook) if isinstance(node, ast.expr))
+        things = [thing for node in parts for thing in callables.meaning(node)]
+        things += [code for thing in things if isinstance(thing, Instance) for code in callables.forwards(thing.node)]
+        return sorted({thing.scope for thing in things if isinstance(thing, Code)}, key=scope_key)
+
+    def _may_call_a_module(self, call: ast.Call) -> bool:
+        is_method = isinstance(call.func, ast.Attribute) and self._calls.callables.called_by(call) == {Foreign()}
+        return not is_method and not all(isinstance(thing, Library) for thing in self._calls.callables.called_by(call))
 
     def _called(self, call: ast.Call) -> list[Scope]:
         found = self._calls.functions(call)
@@ -75,6 +126,14 @@ class Effects:
             return False
         is_parameter = isinstance(scope.node, Function) and root(path) in parameters(scope.node)
         return home is not scope or root(path) == scope.self_name or (given and is_parameter)
+
+    def _writes_into_argument(self, statement: ast.stmt) -> bool:
+        """Whether it may change what the function was handed, where no run shows what comes of doing that twice."""
+        targets = [target for part in own_parts(statement) for node in ast.walk(part) for target in _written_by(node)]
+        if not targets or not self._witnessed.may_not_have_run(statement, self._calls):
+            return False
+        flow = flow_of(self._project.unit(statement), statement)
+        return any(_may_be_handed_in(target, statement, flow, set()) for target in targets)
 
     def _builds_on_itself(self, statement: ast.stmt, target: ast.expr, scope: Scope) -> bool:
         """`self.h = cell(x, self.h)`, also in several statements. Filling an empty cache does not count."""
@@ -101,6 +160,41 @@ class Effects:
         if name in _SAME_EACH_TIME and not any(_reads(each, (path or "").removesuffix(".data")) for each in call.args):
             return False
         return self._outlasts(path, scope, given=not name.endswith("_") and bool(mutated(statement)))
+
+
+def _written_by(node: ast.AST) -> list[ast.expr]:
+    """The tensors that one node writes in place."""
+    match node:
+        case ast.AugAssign(target=target) | (ast.Subscript(ctx=ast.Store()) as target):
+            return [target]
+        case ast.Call(keywords=keywords):
+            named = {keyword.arg: keyword.value for keyword in keywords}
+            in_place = is_in_place_name(callee(node)) and not _ONLY_REPORTS.fullmatch(callee(node))
+            written = subject(node) if in_place or "inplace" in named else named.get("out")
+            return [written] if written else []
+    return []
+
+
+def _may_be_handed_in(tensor: ast.expr, statement: ast.stmt, flow: Flow, seen: set[ast.stmt]) -> bool:
+    """Whether the tensor may, at the statement, be an argument of the function, or a part or view of one."""
+    name = root(container(base(tensor)) or "")
+    if not name or not isinstance(flow.scope, Function):
+        return False
+    rebinding = [one for one in flow.statements if not isinstance(one, ast.AugAssign) and name in flow.assigns(one)]
+    earlier = [one for one in rebinding if one is not statement]
+    if name in parameters(flow.scope) and name != "self" and not (earlier and flow.is_always_after(statement, earlier)):
+        return True
+    origins = set(flow.definitions(statement, name)).intersection(rebinding) - seen
+    seen |= origins
+    values = ((getattr(origin, "value", None) or getattr(origin, "iter", None), origin) for origin in origins)
+    parts = ((part, origin) for value, origin in values if value for part in getattr(value, "elts", [value]))
+    return any(_may_be_handed_in(part, origin, flow, seen) for part, origin in parts if dotted(base(part)))
+
+
+def _mode(switch: ast.Call) -> str:
+    return (
+        "train" if callee(switch) == "train" and all(getattr(a, "value", None) is True for a in switch.args) else "eval"
+    )
 
 
 def _reads(node: ast.AST, path: str) -> bool:

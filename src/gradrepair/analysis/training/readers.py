@@ -29,7 +29,7 @@ class Readers:
         }
         # The runs count the calls of the hooks that they have.
         hooks = (hook for hook in self._outline.of(Role.HOOK) if hook.statement)
-        return found | {hook: every for hook in hooks if self._witnessed.is_unseen(hook.statement, self._calls)}  # type: ignore[arg-type]
+        return found | {hook: every for hook in hooks if self._witnessed.may_not_have_run(hook.statement, self._calls)}  # type: ignore[arg-type]
 
     def since_zeroing(self, point: Point, reader: Point) -> set[Point]:
         """What may come before the point, since the reader's leaves were last zeroed."""
@@ -73,7 +73,7 @@ class Readers:
         if not holding.leaves or not holding.leaves <= self._witnessed.known_leaves(outer):
             return False
         words = {alias for word in words_of(outer) for alias in self._optimizers.aliases(word)}
-        is_the_optimizer = bool(outer & self._witnessed.other_names(inner))
+        is_the_optimizer = "[*]" not in "".join(inner) and bool(outer & self._witnessed.other_names(inner))
         return is_the_optimizer or (not holding.unknown and holding.growing <= words)
 
     def _zeroes(self, point: Point, reader: Point) -> bool:

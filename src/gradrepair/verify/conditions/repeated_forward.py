@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 
-from gradrepair.analysis.access import Function, callee, dotted, overlap, parameters, reads
+from gradrepair.analysis.access import Function, callee, dotted, overlap, own_parts, parameters, reads
 from gradrepair.analysis.flow import Flow, flow_of
+from gradrepair.analysis.project import Scope
 from gradrepair.analysis.sampled_actions import is_pick, outcomes
 from gradrepair.analysis.torch_names import is_draw, is_noise
 from gradrepair.analysis.training.frames import Frame, calls_in, text_key
@@ -82,7 +83,8 @@ def _new_sample(versions: Versions, statement: ast.stmt, calls: list[ast.Call]) 
     spelled = set(map(_without_keywords, calls))
     others = (each for each in flow.statements if each is not statement)
     twins = [each for each in others if not spelled.isdisjoint(map(_without_keywords, calls_in(each)))]
-    inner = [node for function in program.effects.functions_run_by(calls) for node in function.nodes]
+    functions = program.effects.functions_run_by(calls)
+    inner = [node for function in functions for node in function.nodes]
     earlier = {path for twin in twins for path in flow.assigns(twin)}
     given = {each.arg for call in calls for each in call.keywords if dotted(each.value) in earlier}
     picking: list[ast.AST] = [twin for twin in twins if not _gathers_at_its_pick(calls, twin)]
@@ -90,6 +92,8 @@ def _new_sample(versions: Versions, statement: ast.stmt, calls: list[ast.Call]) 
     pick = next((node for node in (*calls, statement, *picking) if is_pick(node)), None)
     if pick is None:
         return None
+    if store := _stored_pick(program, functions):
+        return f"would pick anew at {versions.quote(pick)}, and {versions.quote(store)} keeps that for other code"
     ends = _ends(program, flow)
     mixed = any(statement in inputs and not inputs.isdisjoint(twins) for inputs in (_inputs(flow, end) for end in ends))
 
@@ -127,6 +131,22 @@ def _gathers_at_its_pick(calls: list[ast.Call], twin: ast.stmt) -> bool:
             indices = {path for call in calls if callee(call) == "gather" for part in call.args for path in reads(part)}
             return overlap([positions], indices) and callee(twin.value) not in map(callee, calls)
     return False
+
+
+def _stored_pick(program: Program, functions: list[Scope]) -> ast.stmt | None:
+    """A statement that leaves what was picked, without its graph, where code outside these functions reads it."""
+    project = program.project
+    for function in functions:
+        for store, path in program.effects.lasting_stores(function):
+            readers = (
+                node for node in project.mentions(path.rpartition(".")[2]) if project.scope(node) not in functions
+            )
+            users = {project.statement(node) for node in readers if isinstance(getattr(node, "ctx", None), ast.Load)}
+            inputs = _inputs(flow_of(project.unit(store), store), store)
+            picked = any(is_pick(node) for each in inputs for part in own_parts(each) for node in ast.walk(part))
+            if picked and any(program.calls.statement_key(user) not in program.witnessed.built for user in users):
+                return store
+    return None
 
 
 def _draws_data(call: ast.Call) -> bool:
