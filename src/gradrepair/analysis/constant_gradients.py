@@ -5,21 +5,39 @@ from collections.abc import Iterator
 
 from gradrepair.analysis.access import assigned, callee, cuts_graph, dotted, mutated, own_parts
 from gradrepair.analysis.blocks import Place, Trail, statement_in, trail_of
-from gradrepair.analysis.flow import Flow
+from gradrepair.analysis.flow import Flow, flow_of
+from gradrepair.analysis.project import project_of
 from gradrepair.model import Fault, FaultKind
 from gradrepair.source import Workspace
 
 _Positions = set[int] | None  # which elements of a returned tuple; None for the whole
 
 
+def may_enter_loss(fault: Fault, workspace: Workspace) -> bool:
+    """The first backward returns its gradient, or the project reads a `.grad` and does not mark it as a constant."""
+    trail = _freeing(fault, workspace)
+    if not trail:
+        return False
+    if _grad_calls(trail[-1].statement):
+        return any(_is_kept(trail[-1].flow, call) for call in _grad_calls(trail[-1].statement))
+    if not fault.observed:
+        return enters_loss(fault, workspace)
+    project = project_of(workspace, [fault])
+    fields = (node for node in project.mentions("grad") if isinstance(node, ast.Attribute))
+    return any(_is_used(flow_of(project.unit(field), field), field) for field in fields)
+
+
+def gradient_name(fault: Fault, workspace: Workspace) -> str:
+    """What the program calls the first backward's gradient, in backticks if it has a name."""
+    statements = (place.statement for place in _freeing(fault, workspace)[-1:])
+    found = {name for statement in statements if _grad_calls(statement) for name in assigned(statement)}
+    return f"`{min(found)}`" if len(found) == 1 else "the gradient"
+
+
 def enters_loss(fault: Fault, workspace: Workspace) -> bool:
     """What the first backward computes is part of the second's loss, and nothing marks it as a constant."""
-    evidence = fault.evidence
-    if fault.kind is not FaultKind.SECOND_BACKWARD or evidence.freeing_event is None:
-        return False
-    trail = trail_of(workspace, evidence.events[evidence.freeing_event].stack)
-    loss = trail_of(workspace, evidence.backward_stack)
-    if not trail or trail == loss or _creates_graph(trail[-1].statement):
+    trail, loss = _freeing(fault, workspace), trail_of(workspace, fault.evidence.backward_stack)
+    if not trail or trail == loss:
         return False
     pending = list(_takers(trail[-1]))
     for place in reversed(trail[:-1]):
@@ -30,9 +48,29 @@ def enters_loss(fault: Fault, workspace: Workspace) -> bool:
     return _spread(pending, loss)[0]
 
 
+def _freeing(fault: Fault, workspace: Workspace) -> Trail:
+    """Where the first backward is; empty unless it took its gradient without a graph."""
+    evidence = fault.evidence
+    if fault.kind is not FaultKind.SECOND_BACKWARD or evidence.freeing_event is None:
+        return ()
+    trail = trail_of(workspace, evidence.events[evidence.freeing_event].stack)
+    return () if trail and _creates_graph(trail[-1].statement) else trail
+
+
+def _grad_calls(statement: ast.stmt) -> list[ast.AST]:
+    return [node for part in own_parts(statement) for node in ast.walk(part) if callee(node) == "grad"]
+
+
+def _is_used(flow: Flow, field: ast.Attribute) -> bool:
+    """More is done with a `.grad` than to detach it, test it for None, or change it in place."""
+    outer = flow.unit.parent(field)
+    is_read = not isinstance(outer, ast.Compare) and not getattr(outer, "attr", "").endswith("_")
+    return is_read and _is_gradient_field(flow, field) and _is_kept(flow, field)
+
+
 def _creates_graph(statement: ast.stmt) -> bool:
     flags = (node.value for node in ast.walk(statement) if isinstance(node, ast.keyword) and node.arg == "create_graph")
-    return any(not (isinstance(flag, ast.Constant) and not flag.value) for flag in flags)
+    return any(isinstance(flag, ast.Constant) and flag.value for flag in flags)
 
 
 def _takers(place: Place) -> Iterator[tuple[Place, set[str]]]:

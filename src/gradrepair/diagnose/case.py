@@ -23,6 +23,10 @@ class Trials:
         """Whether the meaning's reference has the gradients of the program as it is written."""
         return None
 
+    def term_needs_created_graph(self, meaning: Meaning) -> bool | None:
+        """Whether a term of the loss trains something only through the gradients that the meaning gives a graph."""
+        return None
+
 
 @dataclass(frozen=True)
 class Possible:
@@ -31,6 +35,7 @@ class Possible:
     meaning: Meaning
     question: str = ""  # to which it is an answer, in the program's own words
     evidence: str = ""  # one line that shows that it is the meaning; this settles the question
+    as_written: str = ""  # the answer to the same question that keeps the program as it is written
     is_variant: bool = False  # as standard as the first meaning: shown beside that one, and never asked about
     needs_word: bool = False  # a variant that is taken only if the user chooses it
     kind: FaultKind | None = None  # if the fault is better named so under this meaning

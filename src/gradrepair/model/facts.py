@@ -98,6 +98,7 @@ class OldGraphUse:
     ages: list[int] = field(default_factory=list)  # when the oldest was made; equal numbers mean the same value
     most_values: int = 0
 
+    freeing_keys: tuple[str, ...] = ()  # name to another run each backward that would have freed it
     backwards_before_update: int = 0  # that came before the update which first outdated it
     statement_keys: tuple[tuple[str, str], ...] = ()  # name each crossing's two statements to another run
 
@@ -123,6 +124,7 @@ class Facts:
     by_inplace_flag: bool = False  # the write is that of a module or function with `inplace=True`
     changed_no_value: bool | None = None
     loss_reads_detached_write: bool | None = None  # it went through `.detach()` into a value that the loss reads later
+    write_key: str = ""  # names the write to another run of the same source
     unblamed_save: str | None = None  # no write was seen; names the save to another run of the same source
 
     leaf_write: LeafWrite | None = None

@@ -46,8 +46,10 @@ class Setup:
 
     frozen: bool = False  # undo every update, and make each forward pass repeatable
     truncate: bool = False  # pass no gradient into state from earlier iterations
-    hold: Sequence[Sequence[str]] = ()  # pass none between these pairs of statements: one made a value, one used it
+    hold: Sequence[Sequence[str]] = ()  # pass none from the second of a pair, a statement or a backward, into the first
     restarts: Sequence[Restart] = ()
+    separate: Sequence[str] = ()  # these writes go into a copy, which they return
+    create_graph: Sequence[str] = ()  # these backwards give their gradients a graph
     unmute: Sequence[str] = ()  # operations at which a muted term gets a weight
     jitter: bool = False  # disturb the last bits of each gradient, to see how far rounding spreads
     bridge_silent: bool = True  # False: leave silent faults as PyTorch does
@@ -165,6 +167,7 @@ class Trace:
     revisited: tuple[Stack, ...] = ()  # those of them whose graph a later backward needed
     stale_use: Stack = ()  # the first backward that crossed graph older than an update
     muted: tuple[str, ...] = ()  # the operations that let no gradient of some term through, whenever it was there
+    term_needs_created_graph: bool = False  # a term of a loss trains something only thanks to `Setup.create_graph`
     crossed_freed_graph: bool = False  # graph that PyTorch would have freed, and that only the probe kept
     still_held: dict[str, int] = field(default_factory=dict)  # for each audited container, its tensors with old graph
 

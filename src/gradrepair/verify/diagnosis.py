@@ -9,6 +9,7 @@ from gradrepair.diagnose import Case, Faults, Trials, settle, setup_for
 from gradrepair.model import Meaning, Reading
 from gradrepair.probe.records import Setup, Updates
 from gradrepair.source import Workspace
+from gradrepair.verify import soundness
 from gradrepair.verify.agreement import compare
 from gradrepair.verify.observed import Observed, observed
 from gradrepair.verify.runs import Runs
@@ -142,8 +143,14 @@ class _Trials(Trials):
 
     def trains_as_written(self, meaning: Meaning) -> bool | None:
         diagnosis = self.diagnosis
-        verdict = compare(diagnosis.runs, self.workspace, diagnosis.plain, self._reference(meaning), effects=False)
+        reference = self._reference(meaning)
+        if soundness.failure(diagnosis.run(self.workspace), reference):
+            return None
+        verdict = compare(diagnosis.runs, self.workspace, diagnosis.plain, reference, effects=False)
         return None if verdict.outcome == "undecided" else verdict.proven
+
+    def term_needs_created_graph(self, meaning: Meaning) -> bool | None:
+        return any(trace.term_needs_created_graph for trace in self._reference(meaning).traces)
 
     def _reference(self, meaning: Meaning) -> Run:
         """The run in which this fault alone has the meaning."""

@@ -1,6 +1,6 @@
 """Judges an edited program: by its runs, and by the conditions under which its edits hold where no run went."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -40,8 +40,16 @@ def prove(
     untaken = _untaken(runs, edited, run)
     if untaken and any(trace.tracing_was_paused for trace in run.traces):
         untaken = _untaken(runs, edited, runs.get(edited, replace(diagnosis.plain, trace_during_loading=True)))
-    patch = Patch(original, edited, (*(seen.fault for seen in diagnosis.faults(original)), *unreached), ordered)
+    patch = Patch(original, edited, (*_mended(diagnosis, ordered), *unreached), ordered)
     return _held_to_conditions(replace(verdict, untaken=untaken), patch, Coverage(run.finished, untaken))
+
+
+def _mended(diagnosis: Diagnosis, readings: Collection[Reading]) -> Iterator[Fault]:
+    """The program's faults. The conditions must know which of its writes, if any, the user wants separated."""
+    original = diagnosis.runs.original
+    for seen in diagnosis.faults(original):
+        settled = diagnosis.settled(original, seen).fault if Reading.SEPARATED in readings else seen.fault
+        yield settled if Reading.SEPARATED in settled.readings else seen.fault
 
 
 def refused_before_running(patch: Patch) -> Verdict | None:

@@ -4,10 +4,13 @@ A discriminator's loss on generated images reaches back into the generator, whos
 it frees the graph that the generator's own backward needs, or meets weights that have since been updated. Detaching the
 images in that loss changes no gradient that any optimizer uses, and saves the work. The same goes for a target that no
 update ever learns from, which is computed under `no_grad`.
+
+If the generator's optimizer does use that gradient, detaching changes training, so gradrepair asks first.
 """
 
 import ast
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from itertools import dropwhile
 
 from gradrepair.analysis.access import occurrences
@@ -26,6 +29,11 @@ _KINDS = (FaultKind.SECOND_BACKWARD, FaultKind.STEP_BEFORE_BACKWARD, FaultKind.S
 
 def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
     crossings = fault.evidence.crossings
+    if fault.kind is FaultKind.SECOND_BACKWARD and Reading.HELD_CONSTANT in fault.readings:
+        timeline = Timeline(fault, workspace)
+        if timeline.freeing and timeline.freeing.trail:
+            candidates = _in_loss_of(timeline, timeline.freeing, Idiom.PLAIN)
+            yield from (replace(candidate, reading=Reading.HELD_CONSTANT) for candidate in candidates)
     if fault.kind not in _KINDS or Reading.AS_WRITTEN not in fault.readings or not crossings:
         return
     timeline = Timeline(fault, workspace)

@@ -9,7 +9,6 @@ Where the first backward has no use for the shared part of the graph, `detach-in
 
 from collections.abc import Iterator
 
-from gradrepair.analysis.constant_gradients import enters_loss
 from gradrepair.analysis.timeline import Timeline
 from gradrepair.model import Candidate, Fault, FaultKind, Idiom
 from gradrepair.source import Workspace
@@ -26,8 +25,6 @@ def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
     if not found:
         return
     unit, call = found
-    if not fault.observed and enters_loss(fault, workspace):
-        return  # it needs `create_graph=True`, and no run will say so
     shared = {leaf for crossing in fault.evidence.crossings for leaf in crossing.leaves}
     wasteful = freeing and shared and not shared & freeing.event.consumed
     rewrites = Rewrites()

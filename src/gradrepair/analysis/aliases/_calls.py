@@ -133,7 +133,8 @@ class Calls(Holders, ABC):
     def _forward(self, module: Thing, given: Value, node: ast.Call, call: _Call | None) -> Value | list[Value]:
         match module:
             case Layer(kind=kind, made_by=maker):
-                lost = maker in self._question.lost_layers
+                lost = maker in self._question.lost_layers and node not in self._question.spared_calls
+                lost |= node in self._question.lost_writes and flag_of(maker) is not None
                 unpacks = any(keyword.arg is None for keyword in maker.keywords)
                 if lost or flag_of(maker) or (kind in FLAG_POSITIONS and (unpacks or self._callables.sets_flags)):
                     return self._write(given, node, lost=lost)

@@ -46,6 +46,7 @@ class Question:
     reshapes: bool = False  # the lost write changes a shape, which only the very same tensor sees
     copy: Copy | None = None
     never_saw_it: Callable[[ast.Call], bool] = lambda call: False  # PyTorch refuses the write for this caller
+    spared_calls: frozenset[ast.AST] = frozenset()  # of the lost layers, where other names are meant to miss the write
 
 
 class Noticed(Exception):

@@ -8,7 +8,16 @@ from dataclasses import replace
 from typing import Protocol
 
 from gradrepair.diagnose.case import Case, Faults, Opinion, Possible, RuledOut
-from gradrepair.diagnose.meanings import as_written, held_constant, recomputed, reset, truncated
+from gradrepair.diagnose.meanings import (
+    adversary,
+    as_written,
+    create_graph,
+    held_constant,
+    recomputed,
+    reset,
+    separated,
+    truncated,
+)
 from gradrepair.model import Fault, Reading
 from gradrepair.probe.records import Setup
 
@@ -24,7 +33,16 @@ class _Module(Protocol):
 
 
 # In the order that they are asked. Where nothing else tells, the earlier is the likelier.
-_MODULES: tuple[_Module, ...] = (truncated, reset, as_written, held_constant, recomputed)
+_MODULES: tuple[_Module, ...] = (
+    truncated,
+    reset,
+    as_written,
+    held_constant,
+    recomputed,
+    adversary,
+    create_graph,
+    separated,
+)
 
 UsersWord = Callable[[str], str | None]
 """From the question that a fault poses to the name of the meaning that the user has chosen, if any."""
@@ -38,7 +56,7 @@ def settle(case: Case, chosen: UsersWord = lambda question: None) -> Fault:
     for module in _MODULES:
         case = replace(case, earlier=(*case.earlier, *module.consider(case)))
     ruled_out = [opinion for opinion in case.earlier if isinstance(opinion, RuledOut)]
-    possible = [opinion for opinion in case.earlier if isinstance(opinion, Possible)]
+    possible = _in_the_questions_words([opinion for opinion in case.earlier if isinstance(opinion, Possible)])
     possible.sort(key=lambda one: (one.is_variant, one.needs_word, not one.evidence, not one.meaning.sign))
     kind = next((opinion.kind for opinion in ruled_out if opinion.kind), case.fault.kind)
     fault = replace(case.fault, kind=kind, readings=(), meanings=tuple(one.meaning for one in possible))
@@ -53,6 +71,17 @@ def settle(case: Case, chosen: UsersWord = lambda question: None) -> Fault:
     variants = (one.meaning.reading for one in possible if one.is_variant and not one.needs_word and one is not first)
     evidence = first.evidence or next((opinion.evidence for opinion in ruled_out), "")
     return replace(fault, kind=first.kind or kind, readings=(first.meaning.reading, *variants), settled_by=evidence)
+
+
+def _in_the_questions_words(possible: list[Possible]) -> list[Possible]:
+    """With `as-written` worded as an answer to the question that another meaning raises."""
+    answer = next((one.as_written for one in possible if one.as_written), None)
+    return [
+        replace(one, meaning=replace(one.meaning, answer=answer))
+        if answer and one.meaning.reading == as_written.READING
+        else one
+        for one in possible
+    ]
 
 
 def _named(possible: Sequence[Possible], name: str | None) -> Possible | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from gradrepair.analysis.constant_gradients import enters_loss
 from gradrepair.diagnose.case import Case, Faults, Opinion, Possible, RuledOut
 from gradrepair.diagnose.classifier import is_reused
 from gradrepair.model import Meaning, Reading
@@ -24,8 +23,6 @@ def consider(case: Case) -> Iterator[Opinion]:
             "no run can tell what this write is for. If the parameter should change, write under `torch.no_grad()`; "
             "if the value is for this pass alone, write into a `.clone()` of the parameter",
         )
-    elif doubt := None if facts.outdated else _doubt(case):
-        yield RuledOut(READING, doubt)
     else:
         yield Possible(Meaning(READING, "keep what the program computes now"))
 
@@ -44,24 +41,3 @@ def _has_two_purposes(write: LeafWrite, facts: Facts) -> bool:
     computes = computes or is_activation(operation, facts.evidence.module)
     decays = any(_DECAYS[0] < factor < _DECAYS[1] for factor in write.copy.constant_factors)
     return decays or (write.copy.loss_also_reads_leaf and not computes)
-
-
-def _doubt(case: Case) -> str | None:
-    """Why this reading needs the user's word: the program as written is hardly what anybody means."""
-    if case.facts.old_graph is not None and case.facts.old_graph.freeing_trains_adversary:
-        return (
-            "the first backward also trains the network that the second is for, as a critic's loss must not train its "
-            "generator. Detach the critic's input. If both losses are meant for it, `--reading as-written` keeps both"
-        )
-    if enters_loss(case.fault, case.workspace):
-        return (
-            "the first backward's gradient is part of the second's loss, but has no graph, so nothing is trained "
-            "through it. Take it with `torch.autograd.grad(..., create_graph=True)`. If it is meant as a constant, "
-            "`--reading as-written` only keeps the graph"
-        )
-    if case.facts.loss_reads_detached_write:
-        return (
-            "this writes through a detached alias into a value that the loss reads afterwards. Write into "
-            "`.detach().clone()`. If the loss is meant to see the write, `--reading as-written` keeps that"
-        )
-    return None

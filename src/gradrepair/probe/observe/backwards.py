@@ -14,6 +14,7 @@ from .. import internals
 from ..records import Needs, UnconsumedGradient
 from . import kernels, twins
 from .context import Context
+from .created_graphs import CreatedGraphs
 from .findings import Findings
 from .graph import Crossing, Graph, OldGraph, find_old
 from .history import Event
@@ -39,6 +40,7 @@ class Backwards:
         self.on_enter: Callable[[Trail, int], None] = lambda trail, mask: None
         self.on_graph: Callable[[Graph], None] = lambda graph: None
         self.muted = MutedTerms(context.plan.unmute)
+        self.created_graphs = CreatedGraphs(context)
         self.losses = array("d")
         self.loose: dict[int, UnconsumedGradient] = {}  # by leaf; those that `grad` returned have negative keys
         self.devices: set[str] = set()
@@ -82,6 +84,9 @@ class Backwards:
         self.on_enter(trail, graph.mask)
         may_be_old = graph.oldest < context.history.newest_number
         event = context.history.backward(trail, graph.mask)
+        if self.created_graphs.is_wanted(trail):
+            given.update(create_graph=True, retain_graph=True)
+        event.returns_gradient = not accumulates
         event.creates_graph = bool(given.get("create_graph"))
         event.retains = bool(event.creates_graph if given.get("retain_graph") is None else given["retain_graph"])
         # Kept graphs cost memory, so they are kept unasked only while the run is small or has shown the need.
@@ -96,7 +101,8 @@ class Backwards:
         context.saves.changes.clear()
         context.saves.iteration = context.history.iteration
         with context.saves.offloading(keeps and not event.retains):
-            with self.muted.watching(graph, trail), self._reading(roots, graph, may_be_old), self._under_way(event):
+            reading = self._reading(trail, graph, may_be_old)
+            with self.muted.watching(graph, trail), reading, self._under_way(event):
                 result = original(**given)
             self._give_gradient(event, graph.mask)
             faults = sum(finding.facts.count for finding in self._findings.all())
@@ -130,10 +136,11 @@ class Backwards:
             self._context.busy = True
 
     @contextmanager
-    def _reading(self, roots: Sequence[torch.Tensor], graph: Graph, may_be_old: bool) -> Iterator[None]:
+    def _reading(self, trail: Trail, graph: Graph, may_be_old: bool) -> Iterator[None]:
         plan = self._context.plan
         with ExitStack() as undo:
             undo.enter_context(kernels.repeatable(graph.edges))
+            undo.enter_context(self.created_graphs.watching(trail, graph))
             for handle in internals.learn_output_sizes([*graph.edges, *graph.bits] if may_be_old else ()):
                 undo.callback(handle.remove)
             if plan.jitter:
@@ -141,20 +148,21 @@ class Backwards:
                     undo.callback(node.register_prehook(_jitter).remove)
             if plan.hold or (plan.truncate and may_be_old):
                 old = find_old(graph, self._context.history, {})
-                for node, slot in self._cuts(graph, old):
+                for node, slot in self._cuts(trail, graph, old):
                     undo.callback(node.register_hook(_cutter(slot)).remove)
             yield
 
-    def _cuts(self, graph: Graph, old: OldGraph) -> Iterator[tuple[Any, int]]:
+    def _cuts(self, trail: Trail, graph: Graph, old: OldGraph) -> Iterator[tuple[Any, int]]:
         context = self._context
         for crossing in self._order.carried(graph, old) if context.plan.truncate else ():
             if crossing.user is not None:
                 yield crossing.user, crossing.slot
         if context.plan.hold:
             keys = {node: context.trails.key(context.lines.statement_of(age)) for node, age in old.ages.items()}
+            backward = context.trails.key(context.trails.innermost(trail))
             for node, used in keys.items():
                 for slot, (child, _) in enumerate(graph.edges[node]):
-                    if any(list(pair) == [keys.get(child), used] for pair in context.plan.hold):
+                    if any(made == keys.get(child) and user in (used, backward) for made, user in context.plan.hold):
                         yield node, slot
 
     def _examine(self, event: Event, roots: Sequence[torch.Tensor], graph: Graph, may_be_old: bool) -> None:

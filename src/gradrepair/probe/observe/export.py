@@ -26,6 +26,7 @@ def facts_of(finding: Finding, context: Context) -> Facts:
     facts = replace(
         finding.facts,
         evidence=_evidence(finding, cause.trail if cause else (), context),
+        write_key=trails.key(trails.innermost(finding.write.trail)) if finding.write else "",
         by_inplace_flag=finding.write is not None and finding.write.flagged,
         save=trails.sites(finding.save),
         write=trails.sites(cause.trail if cause else ()),
@@ -90,6 +91,7 @@ def _completed(use: OldGraphUse, finding: Finding, backward: Event, context: Con
         trains_its_leaves=any(mask & backward.consumed for _, _, mask in finding.crossings),
         freeing_trains_several=finding.freeing is not None and len(finding.freeing.consumers) > 1,
         freeing_trains_adversary=_passes_an_adversary(finding, backward),
+        freeing_keys=tuple(sorted({key(context.trails.innermost(trail)) for trail in finding.freeing_trails})),
         backwards_before_update=min((update.clock for update in finding.updates), default=backward.clock),
         if_constant=_if_constant(finding, use, context),
         statement_keys=tuple((key(made), key(used)) for made, used, _ in finding.crossings),

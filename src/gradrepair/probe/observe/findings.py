@@ -36,6 +36,7 @@ class Finding:
     # Only of the order family.
     updates: list[Event] = field(default_factory=list)
     freeing: Event | None = None
+    freeing_trails: set[Trail] = field(default_factory=set)  # its own, and those of the backwards that did so again
     earlier: Event | None = None  # a backward that crossed the same graph before, whether or not it freed it
     crossings: list[tuple[Trail, Trail, int]] = field(default_factory=list)  # made, used, leaves
     term_leaves: dict[tuple[Trail, Trail], int] = field(default_factory=dict)  # by crossing; see `leaves_of_terms`

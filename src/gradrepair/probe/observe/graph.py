@@ -11,9 +11,11 @@ import torch
 from .. import internals
 from .history import Event, History
 from .leaves import Leaves
+from .trails import Trail
 
 Node = Any
 _FREED_BY = "gradrepair.freed_by"
+_FREED_AGAIN_BY = "gradrepair.freed_again_by"
 _KEPT_BY = "gradrepair.kept_by"
 
 
@@ -79,7 +81,8 @@ class Graph:
     def mark_freed(self, event: Event) -> None:
         """We keep graphs that PyTorch would free, so we must remember that it would have."""
         for node in self.edges if self._ends is None else self.executed():
-            node.metadata.setdefault(_FREED_BY, event)
+            if node.metadata.setdefault(_FREED_BY, event) is not event:
+                node.metadata.setdefault(_FREED_AGAIN_BY, set()).add(event.trail)
 
     def mark_kept(self, event: Event) -> None:
         for node in self.edges if self._ends is None else self.executed():
@@ -138,6 +141,11 @@ def find_old(graph: Graph, history: History, also_needs: Mapping[Node, int]) -> 
         if node not in old:
             old.crossings += crossings_from(node, graph, old, history)
     return old
+
+
+def freeing_trails(node: Node) -> set[Trail]:
+    """Each backward that has gone through a freed node, and would have freed it."""
+    return {node.metadata[_FREED_BY].trail, *node.metadata.get(_FREED_AGAIN_BY, ())}
 
 
 def crossings_from(node: Node, graph: Graph, old: OldGraph, history: History) -> list[Crossing]:

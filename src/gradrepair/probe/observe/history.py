@@ -23,6 +23,7 @@ class Event:
         self.number = internals.next_number()  # nodes with lower numbers were built before this event
         self.retains = False
         self.creates_graph = False
+        self.returns_gradient = False  # it is `autograd.grad`
         self.consumers: dict[Hashable, int] = {}  # of a backward: who used which leaves' gradient
 
     @property

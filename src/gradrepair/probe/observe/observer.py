@@ -215,6 +215,7 @@ class Observer:
             revisited=tuple(map(context.trails.stack, self._order.revisited)),
             stale_use=context.trails.stack(self._order.stale_use or ()),
             muted=tuple(backwards.muted.operations()),
+            term_needs_created_graph=backwards.created_graphs.some_term_needs_them(),
             crossed_freed_graph=self._order.crossed_freed_graph,
             still_held=self._still_held,
             untaken=frozenset((path, first) for path, spans in context.lines.untaken.items() for first, _ in spans),

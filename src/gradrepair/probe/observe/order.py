@@ -11,7 +11,7 @@ from ..records import Needs
 from . import holders, roles, scope
 from .context import Context
 from .findings import Finding, Findings
-from .graph import Crossing, Graph, Node, OldGraph, crossings_from, updates_of
+from .graph import Crossing, Graph, Node, OldGraph, crossings_from, freeing_trails, updates_of
 from .history import Event
 from .saves import Change
 from .trails import Trail
@@ -34,7 +34,13 @@ class Order:
         """Whether the statement that made the old value has made a newer one since: the mark of state."""
         lines = self._context.lines
         made = lines.statement_of(old.ages[crossing.node])
-        return bool(made) and lines.last_built[made] >= crossing.since.number
+        is_remade = bool(made) and lines.last_built[made] >= crossing.since.number
+        return is_remade and (crossing.node in old.stale or not self._is_within_this_pass(crossing.since))
+
+    def _is_within_this_pass(self, freeing: Event) -> bool:
+        """Whether it only took a gradient on the way to the present loss, as each model of an ensemble may."""
+        events = self._context.history.events
+        return freeing.returns_gradient and all(each.trail != events[-1].trail for each in events[freeing.index : -1])
 
     def carried(self, graph: Graph, old: OldGraph) -> Iterator[Crossing]:
         """The edges into state. They may lie below graph that is old only since an earlier backward of this pass."""
@@ -185,6 +191,7 @@ class Order:
             self._findings.describe(finding, min(changes, key=lambda change: (change.silent, change.deliberate)))
         if freed:
             finding.freeing = old.freed[freed[-1]]
+            finding.freeing_trails = {trail for node in freed for trail in freeing_trails(node)}
             finding.facts.silent = finding.facts.bypasses_autograd = False
             finding.save = finding.save or context.lines.statement_of(old.ages[freed[-1]])
             self._unspelled.setdefault(finding.freeing.trail, []).append(finding)

@@ -79,6 +79,8 @@ class Writes:
             # A subclass or a mode, as `set_default_device` starts, passes `-=` on to `sub_`. That is still one write.
             if context.busy or not args or id(args[0]) in self._under_way:
                 return original(*args, **kwargs)
+            if context.plan.separate and isinstance(args[0], torch.Tensor) and self._is_separated():
+                args = (args[0].clone(), *args[1:])
             self._under_way.add(id(args[0]))
             try:
                 if isinstance(args[0], torch.Tensor):
@@ -90,6 +92,10 @@ class Writes:
 
         setattr(owner, operation, watched)
         return watched
+
+    def _is_separated(self) -> bool:
+        trails = self._context.trails
+        return trails.key(trails.innermost(trails.here())) in self._context.plan.separate
 
     def _write(self, operation: str, targets: Sequence[Any], carry_out: Function) -> Any:
         pending = [self._begin(operation, target) for target in targets if isinstance(target, torch.Tensor)]

@@ -14,9 +14,10 @@ from gradrepair.analysis.changes import Hunk, header_text, hunks, nodes_of, out_
 from gradrepair.analysis.containers import indexes_a_tensor, is_collection
 from gradrepair.analysis.project import Project, project_of
 from gradrepair.analysis.reach import Reach
+from gradrepair.analysis.shared_writes import SharedWrite
 from gradrepair.analysis.views import base, subject
 from gradrepair.analysis.writes import WRITE_KINDS, flag_of, is_explicit, stack_or_site, target_of, written_by
-from gradrepair.model import Fault, FaultKind, Site
+from gradrepair.model import Fault, FaultKind, Reading, Site
 from gradrepair.source import Workspace
 from gradrepair.verify.conditions import Patch
 
@@ -69,6 +70,12 @@ class Change:
     def reach(self) -> Reach:
         """Of the old source."""
         return Reach(self.aliases_before, self.faults)
+
+    @cached_property
+    def separated(self) -> list[SharedWrite]:
+        """The writes that the user has said other names should not see."""
+        faults = (fault for fault in self.faults if Reading.SEPARATED in fault.readings)
+        return [shared for fault in faults if (shared := SharedWrite.of(fault, self.before.workspace))]
 
     def site_near(self, node: ast.AST) -> Site:
         """For a node of the new source, the place in the old one to name."""

@@ -11,7 +11,7 @@ from gradrepair.analysis.carried_state import CarriedState
 from gradrepair.analysis.changes import copied, nodes_of, without_copies
 from gradrepair.analysis.containers import values_given
 from gradrepair.analysis.indexing import is_number
-from gradrepair.analysis.views import base
+from gradrepair.analysis.views import base, chain
 from gradrepair.model import Reading
 from gradrepair.verify.conditions import Patch, Refusal
 from gradrepair.verify.conditions._writes import Change, LostWrite, change_of, meant_for_a_copy
@@ -20,6 +20,7 @@ from gradrepair.verify.conditions._writes import Change, LostWrite, change_of, m
 def refusals(patch: Patch) -> Iterator[Refusal]:
     change = change_of(patch)
     exempt = set(_on_the_way_to_such_writes(change)) | set(_that_start_afresh(patch, change))
+    exempt |= set(_that_separate(change))
     stored = {ast.unparse(value) for write in change.lost_writes if (value := _stored_by(write))}  # copied before too
     later_writes = bool(change.write_faults)
     for copy in _copies_only_in(change.added, change.removed):
@@ -50,6 +51,16 @@ def _that_start_afresh(patch: Patch, change: Change) -> Iterator[ast.expr]:
                 match statement:
                     case ast.Assign(targets=[ast.Name(id=name)], value=value) if name == alias:
                         yield from filter(None, map(copied, ast.walk(value)))
+
+
+def _that_separate(change: Change) -> Iterator[ast.expr]:
+    """The new copies of a tensor, on the way to a write that its other names are meant to miss."""
+    for shared in change.separated:
+        write = shared.write
+        for frame in write.callers if shared.caller_that_relies_on_it() else (*write.callers, write):
+            names = {*(frame.aliases or ()), *([shared.name] if frame is write else ())}
+            originals = filter(None, map(copied, nodes_of(change.added_in_scope_of(frame.statement))))
+            yield from (each for each in originals if not names.isdisjoint(map(ast.unparse, chain(each))))
 
 
 def _no_longer_copies(copy: Copy, reader: Reader) -> str:

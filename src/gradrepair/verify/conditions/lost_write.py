@@ -10,7 +10,7 @@ from gradrepair.analysis.callables import Layer
 from gradrepair.analysis.changes import Hunk, nodes_of
 from gradrepair.analysis.torch_names import FLAG_POSITIONS, IN_PLACE_RESHAPES
 from gradrepair.analysis.views import base
-from gradrepair.analysis.writes import FLAG_NAME, find_writes, flag_of, is_off
+from gradrepair.analysis.writes import FLAG_NAME, find_writes, flag_of, is_off, run_from
 from gradrepair.model import FaultKind
 from gradrepair.verify.conditions import Patch, Refusal, place_name
 from gradrepair.verify.conditions._writes import Change, change_of, meant_for_a_copy
@@ -22,7 +22,9 @@ def refusals(patch: Patch) -> Iterator[Refusal]:
     change = change_of(patch)
     exempt = {change.write_statement(fault) for fault in change.faults if meant_for_a_copy(change, fault)}
     refused = {change.write_statement(fault) for fault in change.faults if fault.kind is FaultKind.LEAF_WRITE}
-    for write in change.lost_writes:
+    free = [shared for shared in change.separated if not shared.caller_that_relies_on_it()]
+    asked = frozenset(write.node for shared in free for write in run_from(shared.write))
+    for write in (write for write in change.lost_writes if write.node not in asked):
         reshapes = callee(write.node) in IN_PLACE_RESHAPES
         if write.statement in exempt or (reshapes and write.statement in refused and not dotted(write.target)):
             continue
@@ -33,6 +35,7 @@ def refusals(patch: Patch) -> Iterator[Refusal]:
             what = f"no longer writes into `{ast.unparse(base(write.target))}`"
             yield Refusal(change.before.site(write.node), f"{what}, {_still_read(change, reader)}")
     for place, question in _switched_off(change) if not exempt else ():
+        question = replace(question, lost_writes=question.lost_writes - asked, spared_calls=asked)
         if reader := change.aliases_before.reader_of_lost_write(question):
             what = "no longer works in place on its input"
             yield Refusal(change.before.site(place), f"{what}, {_still_read(change, reader)}")
