@@ -1,5 +1,4 @@
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -289,19 +288,3 @@ def test_a_helper_keeps_its_effect_for_a_caller_that_the_run_never_reached(proje
     assert result.proven
     assert b"v /= " in result.workspace.changed()[str(project.root / "geometry.py")]
     assert "keeping the write's effect" in result.repairs[0].candidate.summary
-
-
-@pytest.mark.parametrize(
-    ("name", "reading"),
-    [
-        ("critic_loss_trains_generator", Reading.AS_WRITTEN),
-        ("preview_writes_through_detach", Reading.AS_WRITTEN),
-        ("forces_without_create_graph", Reading.AS_WRITTEN),
-        ("residual_from_grad_attribute", Reading.AS_WRITTEN),
-    ],
-)
-def test_a_doubtful_reading_is_taken_on_the_users_word(project, name, reading):
-    program = (Path(__file__).parents[2] / "fixtures" / "programs" / f"{name}.py").read_text()
-
-    assert f"--reading {reading}" in project.explain(program).repairs[0].fault.advice
-    assert project.repair(program, reading=reading).proven

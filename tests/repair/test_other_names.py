@@ -85,6 +85,21 @@ def test_one_answer_gives_every_derivative_its_graph(project):
     assert ["create_graph=True" in line for line in added(choices["create-graph"])] == [True, True]
 
 
+def test_gradients_that_one_statement_takes_in_turn_are_no_carried_state(project):
+    source = program(
+        """
+        energies, slopes = [], []
+        for scale in (1, 2):
+            energies.append(net(scale * x).sum())
+            slopes.append(torch.autograd.grad(energies[-1], x)[0])
+        loss = sum(energies) * sum(slopes).mean()
+        """
+    )
+
+    assert [repair.fault.kind for repair in project.explain(source).repairs] == ["second-backward"]
+    assert project.repair(source, reading="as-written").proven
+
+
 def test_a_gradient_that_is_a_term_by_itself_needs_no_question(project):
     source = program(
         'out = predict(x)\nloss = out["energy"].square().mean() + 0.1 * out["forces"].square().mean()',

@@ -53,6 +53,13 @@ class OldGraph:
         steps = (step for step in self.tape.steps if step.kind is EventKind.UPDATE and step.time > time)
         return (step for step in steps if not self.leaves.isdisjoint(step.leaves))
 
+    def is_of_this_pass(self) -> bool:
+        """Whether it is old only for a gradient that was taken on the way to this loss."""
+        if self.updates or not (self.freeing and self.freeing.returns_gradient):
+            return False
+        between = (step for step in self.tape.steps if self.freeing.time <= step.time < self.backward.time)
+        return all(step.place != self.backward.place for step in between)
+
     def _is_spoilt(self, node: Node) -> bool:
         """Whether what the node saved is gone or updated by the time of the backward."""
         if node.holds and node.freed_by and node.freed_by.time < self.backward.time:

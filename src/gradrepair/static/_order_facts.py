@@ -40,7 +40,7 @@ class OrderFacts(Trials):
         elsewhere = self._trained_elsewhere()
         return OldGraphUse(
             outdated=bool(old.updates),
-            remade=any(value.place in rebuilt for value in old.values),
+            remade=any(value.place in rebuilt for value in old.values) and not old.is_of_this_pass(),
             feeds_several_steps=any(
                 not (self._consumers.get(update.updater, frozenset()) & old.leaves).isdisjoint(update.leaves)
                 for update in old.updates

@@ -106,6 +106,7 @@ class Step:
     leaves: list[Variable]
     optimizer: int | None = None
     retains: bool = False
+    returns_gradient: bool = False  # it is `autograd.grad`
     assumed: bool = False  # a backward that the source does not show: of what a module's `forward` returns
     uses_gradients: bool = False  # an update that does, unlike a copy of other weights
     repeats: bool = False  # a backward in an iteration that stands for many

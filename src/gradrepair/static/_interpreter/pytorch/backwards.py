@@ -37,6 +37,6 @@ def _differentiate(call: Call, roots: Value, inputs: Value, *, retain_at: int, a
     retain = call.get(retain_at + 1, "create_graph") if retain is None else retain
     # What may be true counts as true: a graph that is wrongly taken for freed would be a false finding.
     step = Step(EventKind.BACKWARD, call.place, 0, [], retains=retain is not None and retain is not False)
-    step.repeats = bool(call.walk.summarising_since)
+    step.repeats, step.returns_gradient = bool(call.walk.summarising_since), not accumulates
     only = None if inputs is None else tensors_in(inputs)
     call.walk.spend(call.walk.tape.backward(tensors_in(roots), step, only, accumulates=accumulates) // 4)
