@@ -84,7 +84,9 @@ class Carried:
         """A parameter that would get no more gradient from the loss if the old value were detached."""
         if self.use.leaves_only_penalised:
             return "a parameter that has only its penalty left"
-        return self.case.trials.starved_parameter(Reading.TRUNCATED)
+        # A trial cannot show it for a value made ahead: a weight that one cut leaves unchanged outdates nothing next.
+        by_graph = (effect.starved for effect in self.use.if_constant if effect.starved and self.is_made_ahead)
+        return next(by_graph, None) or self.case.trials.starved_parameter(Reading.TRUNCATED)
 
     @cached_property
     def is_stale_forward(self) -> bool:
