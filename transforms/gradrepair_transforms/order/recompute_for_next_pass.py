@@ -3,7 +3,7 @@
 An agent encodes the next observation, steps its optimizer, and acts on those features in the next pass. They look like
 recurrent state, but no earlier value feeds them and no backward has gone through them. Detached, they would keep the
 loss from training the encoder. The statements that make them move behind the update, or are repeated there if this pass
-reads them too.
+reads them too. The same goes for a method that steps, and keeps a log-probability for its next call.
 """
 
 from collections.abc import Iterator
@@ -35,7 +35,10 @@ def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
     trails = [*forwards, *(each.trail for each in timeline.updates), timeline.backward.trail]
     flow = common_function(*trails) if forwards and timeline.updates else None
     found = flow and siblings(flow.unit, *statements_in(trails, flow))
-    if not flow or not found or not loops_around(flow.unit, found[0][0]):
+    if not flow or not found:
+        return
+    is_one_pass = not any(loops_around(flow.unit, each) for each in statements_in(trails, flow))  # the caller loops
+    if not is_one_pass and not loops_around(flow.unit, found[0][0]):
         return
     block, places = found
     stale = flow.in_order(statements_in(forwards, flow))
