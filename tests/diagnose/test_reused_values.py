@@ -134,6 +134,15 @@ def test_a_value_that_was_only_freed_may_lose_its_cache(tmp_path):
     )
 
 
+def test_a_cache_that_ignores_an_argument_asks_without_any_update(tmp_path):
+    source = CACHES["flag"][0].replace("scale(self)", "scale(self, w)") + TRAINING.format(use="net.scale(x)")
+    case = case_of(tmp_path, source, HOLDABLE, outdated=False, feeds_several_steps=False)
+    (restart,) = setup_for(Setup(), {Reading.RECOMPUTED: Faults([case.facts], lambda: [case])}).restarts
+
+    assert settle(case).question == "Should `self.kept` stay as it was first computed, whatever `w` is later?"
+    assert (restart.first_line, restart.attributes) == (6, ("Net.kept", "Net.ready"))
+
+
 CACHES = {
     "functools": (
         "@functools.lru_cache(maxsize=None)\ndef scale():\n    return w.exp()  # made\n",

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from gradrepair.analysis.access import Function, callee, container, dotted, local_names
+from gradrepair.analysis.access import Function, callee, container, dotted, local_names, parameters, reads, root
 from gradrepair.analysis.blocks import Place, Trail, block_of, enclosing
 from gradrepair.analysis.flow import Flow, nested
 from gradrepair.analysis.mentions import mentions_in
@@ -28,6 +28,17 @@ class Cache:
     @property
     def paths(self) -> list[str]:
         return list(dict.fromkeys(path for each in self.stores if (path := container(each))))
+
+    @property
+    def ignored_arguments(self) -> list[str]:
+        """The arguments that the value is computed from, and that neither the test nor the key takes into account."""
+        assert isinstance(self.flow.scope, Function)
+        flow, storing = self.flow, [self.flow.unit.parent(store) for store in self.stores]
+        stored = [each for each in flow.statements if each in storing]
+        sources = (*stored, *(each for statement in stored for each in flow.feeding(statement)))
+        used = {root(path) for statement in sources for path in flow.reads(statement, graph=True)}
+        checked = {root(path) for node in (self.guard.test, *self.stores) for path in reads(node)}
+        return sorted((used - checked - {"self"}) & set(parameters(self.flow.scope)))
 
     def is_dropped(self, node: ast.AST) -> bool:
         """The node goes with the guard."""

@@ -1,17 +1,19 @@
 """The gradients of a fresh forward pass on the updated weights.
 
 With the weights frozen, reusing a forward pass and recomputing it are the same thing, so the two programs must agree.
+That is not so for a cache whose value depends on arguments, which the reference therefore empties at each call.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from gradrepair.analysis.caches import Cache
 from gradrepair.diagnose.case import Case, Faults, Opinion, Possible, RuledOut
 from gradrepair.diagnose.meanings import truncated
 from gradrepair.diagnose.meanings._reused import Reused, can_be_held
 from gradrepair.model import FaultKind, Meaning, Reading
 from gradrepair.model.facts import Facts, IfConstant
-from gradrepair.probe.records import Setup
+from gradrepair.probe.records import Restart, Setup
 
 READING = Reading.RECOMPUTED
 
@@ -25,7 +27,11 @@ def consider(case: Case) -> Iterator[Opinion]:
     use = reused.use
     if case.is_possible(Reading.AS_WRITTEN):
         # A frozen run is dear, so for a variant the proof asks `cancellation` when it comes to it.
-        if use.outdated or reused.caches.names:
+        if not use.outdated and (ignored := _ignored_arguments(reused)):
+            question = f"Should {reused.name()} stay as it was first computed, whatever `{ignored[0]}` is later?"
+            sign = f"the cache takes no account of `{ignored[0]}`"
+            yield Possible(replace(_meaning(reused), sign=sign), question)
+        elif use.outdated or reused.caches.names:
             yield Possible(_meaning(reused), is_variant=True, needs_word=reused.looks_like_a_target)
     elif use.remade and _is_an_old_prediction(reused):
         yield Possible(_meaning(reused), kind=FaultKind.STALE_FORWARD)
@@ -37,6 +43,12 @@ def consider(case: Case) -> Iterator[Opinion]:
 
 
 def reference(setup: Setup, faults: Faults) -> Setup:
+    every = (reused for case in faults.meant() if (reused := Reused.of(case)))
+    emptied = dict.fromkeys(
+        _emptying(cache) for each in every for cache in each.caches.guarded if cache.ignored_arguments
+    )
+    if emptied:  # a cache's first call may come while the program still seems to be loading
+        setup = replace(setup, restarts=(*setup.restarts, *emptied), trace_during_loading=True)
     return replace(setup, frozen=True)
 
 
@@ -48,6 +60,24 @@ def cancellation(facts: Facts, uncancelled_fraction: Callable[[], float | None])
     fraction = uncancelled_fraction()
     cancels = fraction is not None and fraction < _ROUNDING
     return "recomputed, the old value would cancel against its fresh twin in the loss" if cancels else None
+
+
+def _ignored_arguments(reused: Reused) -> list[str]:
+    return [name for cache in reused.caches.guarded for name in cache.ignored_arguments]
+
+
+def _emptying(cache: Cache) -> Restart:
+    """Gives the cache its first, empty value back each time that it is asked."""
+    site, owner = cache.flow.unit.site(cache.lookup or cache.guard), cache.flow.unit.parent(cache.flow.scope)
+    attributes = (path.replace("self", getattr(owner, "name", "object"), 1) for path in cache.paths if "." in path)
+    return Restart(
+        path=site.path if site.cell is None else f"{site.path}#cell{site.cell}",
+        first_line=site.line,
+        last_line=site.end_line,
+        variables=tuple(path for path in cache.paths if "." not in path),
+        attributes=tuple(attributes),
+        of_self=True,
+    )
 
 
 def _is_an_old_prediction(reused: Reused) -> bool:
