@@ -13,8 +13,8 @@ _STATISTICS_MOVE = (
 
 def on_batch_statistics(diagnosis: Diagnosis, patched: Workspace, verdict: Verdict | None) -> list[str]:
     """A note if a proven patch repeats a forward pass in a program that has batch statistics."""
-    buffers = (name for trace in diagnosis.run(patched).traces for name, _ in trace.buffers)
-    if not verdict or Reading.RECOMPUTED not in verdict.readings or not any("running_mean" in name for name in buffers):
+    has_statistics = any(trace.batch_statistics for trace in diagnosis.run(patched).traces)
+    if not verdict or Reading.RECOMPUTED not in verdict.readings or not has_statistics:
         return []
     original = diagnosis.runs.original
     faults = tuple(seen.fault for seen in diagnosis.faults(original))
