@@ -29,6 +29,8 @@ def test_check_names_the_kind_that_apply_names_and_offers_nothing_that_it_refuse
         repairs = {reading for kind, reading in taken if kind == fault.kind} - {"none"}
         if repairs:
             assert not fault.readings or repairs & set(fault.readings)
+        elif record.startswith("asks"):
+            assert all(fix.meaning for fix in fixes(finding, workspace))
         elif name not in REFUSED_BY_A_RUN:
             assert fixes(finding, workspace) == []
 

@@ -39,10 +39,6 @@ def test_several_faults_are_fixed_in_turn(added):
             "def shift(t):\n    t += 1\ny = first(x).tanh()\nshift(y)\ny.sum().backward()", id="the caller sees it"
         ),
         pytest.param(
-            "act = nn.ReLU(inplace=True)\ny = first(x).tanh()\n(second(act(y)) + y).sum().backward()",
-            id="a skip connection sees it",
-        ),
-        pytest.param(
             "y = first(x).tanh()\nz = y\ny += 1\nif not unknown:\n    pass\nelse:\n    y = y * 1\n"
             "if unknown:\n    y.sum().backward()\nelse:\n    z.sum().backward()",
             id="an alias sees it on another branch",
@@ -53,6 +49,11 @@ def test_several_faults_are_fixed_in_turn(added):
 def test_a_copy_is_taken_where_the_plain_rewrite_would_train_something_else(body, added):
     (line,) = added(body)
     assert line.endswith(".clone()")
+
+
+def test_whether_a_skip_connection_should_see_the_write_is_left_to_the_user(added):
+    body = "act = nn.ReLU(inplace=True)\ny = first(x).tanh()\n(second(act(y)) + y).sum().backward()"
+    assert added(body, unsafe=True) == []
 
 
 def test_an_update_by_hand_goes_under_no_grad(added):

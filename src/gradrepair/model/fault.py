@@ -72,4 +72,8 @@ class Fault:
     def answered(self, meaning: Meaning) -> "Fault":
         """The fault as it is if it has that meaning."""
         meanings = (meaning, *(other for other in self.meanings if other != meaning))
-        return replace(self, readings=(meaning.reading,), meanings=meanings, question="", settled_by="", advice="")
+        fault = replace(self, readings=(meaning.reading,), meanings=meanings, question="", settled_by="", advice="")
+        if self.kind is not FaultKind.LEAF_WRITE or len(meanings) < 2:
+            return fault
+        spares = meaning.reading is Reading.SEPARATED
+        return replace(fault, evidence=replace(self.evidence, updates_leaf=not spares, spares_leaf=spares))

@@ -49,6 +49,8 @@ class Setup:
     hold: Sequence[Sequence[str]] = ()  # pass none from the second of a pair, a statement or a backward, into the first
     restarts: Sequence[Restart] = ()
     separate: Sequence[str] = ()  # these writes go into a copy, which they return
+    onto_leaf: Sequence[str] = ()  # these refused writes update their trained leaf
+    onto_copy: Sequence[str] = ()  # and these go into a copy of it
     create_graph: Sequence[str] = ()  # these backwards give their gradients a graph
     unmute: Sequence[str] = ()  # operations at which a muted term gets a weight
     jitter: bool = False  # disturb the last bits of each gradient, to see how far rounding spreads

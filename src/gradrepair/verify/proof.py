@@ -45,11 +45,11 @@ def prove(
 
 
 def _mended(diagnosis: Diagnosis, readings: Collection[Reading]) -> Iterator[Fault]:
-    """The program's faults. The conditions must know which of its writes, if any, the user wants separated."""
+    """The program's faults. The conditions must know what the user has said of each write that was asked about."""
     original = diagnosis.runs.original
     for seen in diagnosis.faults(original):
-        settled = diagnosis.settled(original, seen).fault if Reading.SEPARATED in readings else seen.fault
-        yield settled if Reading.SEPARATED in settled.readings else seen.fault
+        is_write = seen.facts.leaf_write or (Reading.SEPARATED in readings and seen.facts.old_graph is None)
+        yield diagnosis.settled(original, seen).fault if is_write else seen.fault
 
 
 def refused_before_running(patch: Patch) -> Verdict | None:
@@ -87,6 +87,8 @@ def judge_edit(
         return Verdict("undecided", f"there is no reference: {failure.reason}", readings, run.device)
     if Reading.RESET in readings and _outlasts_the_reset(diagnosis, before, setup):
         return Verdict("undecided", "there is no reference: the state could not be made to start afresh", readings)
+    if setup.onto_copy and _copy_is_lost(runs.get(before, setup), setup):
+        return Verdict("undecided", "there is no reference: no variable hands the written copy to a loss", readings)
     verdict = compare(runs, before, setup, runs.get(after, diagnosis.setup(after, readings)))
     if verdict.outcome == "wrong" and setup.restarts and not any(trace.faults for trace in run.traces):
         faults = (diagnosis.settled(before, seen).fault for seen in diagnosis.faults(before))
@@ -98,6 +100,11 @@ def judge_edit(
     if verdict.proven:
         verdict = reach_difference(runs, before, setup, after, diagnosis.setup(after, readings)) or verdict
     return replace(verdict, readings=readings)
+
+
+def _copy_is_lost(reference: Run, setup: Setup) -> bool:
+    copies = (facts.copied_write for facts in reference.faults if facts.write_key in setup.onto_copy)
+    return any(copy is None or not copy.reached_a_loss for copy in copies)
 
 
 def _outlasts_the_reset(diagnosis: Diagnosis, before: Workspace, setup: Setup) -> bool:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from gradrepair.analysis.shared_writes import SharedWrite
 from gradrepair.analysis.values import assignments, value_given
 from gradrepair.analysis.views import base
+from gradrepair.analysis.writes import written_by
 from gradrepair.model import Candidate, Fault, Reading
 from gradrepair.source import Workspace
 from gradrepair_transforms._helpers.writes.copy_saved import copy_of, rebinding_copy
@@ -23,8 +24,10 @@ _WHY = "so that no other name sees the write"
 
 def propose(fault: Fault, workspace: Workspace) -> Iterator[Candidate]:
     shared = SharedWrite.of(fault, workspace) if Reading.SEPARATED in fault.readings else None
-    if shared is None:
+    if shared is None or shared.sole_purpose():
         return
+    if fault.evidence.spares_leaf and not shared.variable and written_by(shared.write.statement):
+        return  # a module takes no plain tensor in the place of a parameter
     plain = (candidate for transform in _OUT_OF_PLACE for candidate in transform.propose(fault, workspace))
     for candidate in (*plain, *_copies(shared)):
         yield replace(candidate, reading=Reading.SEPARATED)

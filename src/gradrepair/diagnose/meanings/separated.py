@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gradrepair.analysis.shared_writes import SharedWrite
 from gradrepair.diagnose.case import Case, Faults, Opinion, Possible, RuledOut
+from gradrepair.diagnose.meanings._leaf_purpose import has_two_purposes, sign_of_a_value
 from gradrepair.model import Meaning, Reading
 from gradrepair.model.facts import Facts, Family
 from gradrepair.probe.records import Restart, Setup
@@ -14,9 +15,24 @@ READING = Reading.SEPARATED
 
 
 def consider(case: Case) -> Iterator[Opinion]:
+    if has_two_purposes(case.facts):
+        yield _of_a_trained_leaf(case)
+    elif case.facts.family is Family.OVERWRITE and not case.facts.silent:
+        yield from _of_a_saved_tensor(case)
+
+
+def _of_a_trained_leaf(case: Case) -> Possible:
+    shared = SharedWrite.of(case.fault, case.workspace)
+    write = f"`{_spelled(shared)}`" if shared else "this write"
+    return Possible(
+        Meaning(READING, "no, the value is for this pass: write into a copy", sign_of_a_value(case.facts)),
+        f"Should {write} change the trained tensor for good?",
+        as_written="yes, it is an update: write under `torch.no_grad()`",
+    )
+
+
+def _of_a_saved_tensor(case: Case) -> Iterator[Opinion]:
     facts = case.facts
-    if facts.family is not Family.OVERWRITE or facts.silent:
-        return
     shared = SharedWrite.of(case.fault, case.workspace)
     if shared is None or not shared.can_be_separated or not (shared.gives_result or _has_other_names(facts)):
         return
@@ -45,10 +61,12 @@ def consider(case: Case) -> Iterator[Opinion]:
 
 
 def reference(setup: Setup, faults: Faults) -> Setup:
-    keys, restarts = set(), set()
+    keys, restarts, of_leaves = set(), set(), set()
     for case in faults.meant():
         shared = SharedWrite.of(case.fault, case.workspace)
-        if shared and shared.variable:
+        if case.facts.leaf_write:
+            of_leaves.add(case.facts.write_key)
+        elif shared and shared.variable:
             site = shared.write.unit.site(shared.write.statement)
             path = site.path if site.cell is None else f"{site.path}#cell{site.cell}"
             restarts.add(Restart(path, site.line, site.end_line, cloned=shared.variable))
@@ -57,6 +75,7 @@ def reference(setup: Setup, faults: Faults) -> Setup:
     return replace(
         setup,
         separate=tuple(sorted(keys)),
+        onto_copy=tuple(sorted(of_leaves)),
         restarts=(*setup.restarts, *sorted(restarts)),
         trace_during_loading=setup.trace_during_loading or bool(restarts),
     )

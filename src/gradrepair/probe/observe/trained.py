@@ -45,7 +45,9 @@ class TrainedLeaves:
         others = context.leaves.mask(each for each in given if each.is_leaf and each.requires_grad)
         others = (others | Graph(given, None, context.leaves).mask) & ~leaf.bit
         if key not in self._tried_on_copy:
-            self._tried_on_copy[key] = key not in context.plan.updates and self._may_compute(write, base, given)
+            is_update = key in context.plan.updates or key in context.plan.onto_leaf
+            may_compute = not is_update and self._may_compute(write, base, given)
+            self._tried_on_copy[key] = may_compute or key in context.plan.onto_copy
         on_copy = self._tried_on_copy[key]
         finding = self._findings.refused_leaf(write, base, trained=not on_copy)
         facts = finding.facts.leaf_write
