@@ -116,3 +116,12 @@ def test_a_gradient_that_is_a_term_by_itself_needs_no_question(project):
     assert added(result) == ["out = predict(x, differentiable=True)"]
     assert "trains nothing" in result.repairs[0].fault.settled_by
     assert project.verify(source, source.replace("=differentiable", "=True")).proven
+
+
+def test_a_created_graph_is_right_on_the_users_word(project):
+    patched = EQUATION.replace(", x)[0]", ", x, create_graph=True)[0]")
+
+    verdict = project.verify(EQUATION, patched)
+
+    assert (verdict.outcome, verdict.choice) == ("undecided", "create-graph")
+    assert project.verify(EQUATION, patched, choose="create-graph").proven
