@@ -1,8 +1,10 @@
 """An open question: asked on a terminal, and shown as commands anywhere else."""
 
+import functools
 import json
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import termios
@@ -36,7 +38,10 @@ def terminal(folder, monkeypatch):
 
     def start(*options, until=PROMPT, **shape):
         code = STAND_IN.format(tests=str(Path(handmade.__file__).parent), shape=shape)
-        started.append(pexpect.spawn(sys.executable, ["-c", code, "apply", *options, "train.py"], encoding="utf-8"))
+        # A shell starts a background job with SIGINT ignored, and gradrepair would leave it so.
+        hear_ctrl_c = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        arguments = ["-c", code, "apply", *options, "train.py"]
+        started.append(pexpect.spawn(sys.executable, arguments, encoding="utf-8", preexec_fn=hear_ctrl_c))
         started[-1].timeout = 300
         started[-1].expect(until)
         return started[-1]

@@ -287,4 +287,4 @@ def test_a_helper_keeps_its_effect_for_a_caller_that_the_run_never_reached(proje
 
     assert result.proven
     assert b"v /= " in result.workspace.changed()[str(project.root / "geometry.py")]
-    assert "keeping the write's effect" in result.repairs[0].candidate.summary
+    assert "lost-write" in [attempt.verdict.condition for attempt in result.repairs[0].rejected]

@@ -142,13 +142,13 @@ def test_children_are_found_where_the_kernel_does_not_list_them():
 
 
 def test_only_a_large_program_is_blamed_for_a_full_machine(monkeypatch):
-    from gradrepair.probe import _memory
+    from gradrepair.probe.launch import memory_limit
 
-    monkeypatch.setattr(_memory, "_fields", lambda path: {"MemAvailable": 2**27})
-    monkeypatch.setattr(_memory, "_used", lambda: 2**33)
-    assert "before the machine swaps" in _memory.shortage()
-    monkeypatch.setattr(_memory, "_used", lambda: 2**28)
-    assert _memory.shortage() == ""
+    monkeypatch.setattr(memory_limit, "_fields", lambda path: {"MemAvailable": 2**27})
+    monkeypatch.setattr(memory_limit, "_used", lambda: 2**33)
+    assert "before the machine swaps" in memory_limit.shortage()
+    monkeypatch.setattr(memory_limit, "_used", lambda: 2**28)
+    assert memory_limit.shortage() == ""
 
 
 @pytest.mark.parametrize(

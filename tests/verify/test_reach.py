@@ -50,4 +50,7 @@ def test_backwards_may_be_split(project):
 
 
 def test_reach_that_no_update_uses_does_not_count(project):
-    assert project.verify(PROGRAM, mended(PROGRAM).replace("other(x)", "other(x).detach()")).proven
+    verdict = project.verify(PROGRAM, mended(PROGRAM).replace("other(x)", "other(x).detach()"))
+
+    # The runs agree, which is when a condition is asked. A write's evidence names no leaves, so this one cannot tell.
+    assert (verdict.outcome, verdict.condition, verdict.error) == ("undecided", "cut-gradient", 0)

@@ -324,7 +324,8 @@ def test_a_change_that_frozen_weights_hide_is_warned_of(project):
     program = STALE.replace("scale = ", "first = net(x).detach()\nscale = ").replace(
         "net(x).square()", "(net(x) + first).square()"
     )
-    hidden = program.replace("scale.sum()", "net[0].bias.exp().sum()").replace("+ first", "+ net(x).detach()")
+    hidden = program.replace("scale.sum()", "net[0].bias.exp().sum()").replace("first = net(x).detach()\n", "")
+    hidden = hidden.replace("    opt.zero_grad()", "    first = net(x).detach()\n    opt.zero_grad()")
 
     assert "trains unlike the least recomputation" in project.judge(program, hidden).notes[-1]
 

@@ -5,6 +5,7 @@ Where the cut is what the fault means, as for carried state, `cut_state` applies
 
 from collections.abc import Iterator
 
+from gradrepair.analysis.access import callee
 from gradrepair.analysis.training.frames import Frame
 from gradrepair.analysis.training.operations import Role
 from gradrepair.analysis.training.outline import Point
@@ -22,6 +23,8 @@ def refusals(patch: Patch) -> Iterator[Refusal]:
     writes = [fault.write for fault in patch.faults if fault.kind is FaultKind.LEAF_WRITE and fault.write]
     updates = {(site.path, site.cell, site.line) for site in writes}
     for cut in versions.new_cuts:
+        if callee(getattr(versions.after.project.statement(cut.node), "value", cut.node)) == "print":
+            continue  # no loss is made of what is only printed
         site = versions.refusal(cut.node, "").site
         if (site.path, site.cell, site.line) not in updates and (reason := _loss(versions, cut)):
             yield Refusal(site, f"cuts the gradient off at {quoted(cut.operand)}, {reason}")
