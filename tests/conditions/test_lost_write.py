@@ -307,3 +307,84 @@ def test_a_method_that_a_library_calls_back_may_lose_its_write():
 def test_a_run_may_show_that_an_installed_function_gives_no_view(lines, sharing, holds):
     source = "import masks\n" + network(MADE, *lines, *SPELLED_OUT, "return h, g")
     assert (refusal(source, stack=["h += x"], write_aliases=(sharing,)) == "") == holds
+
+
+@pytest.mark.parametrize(
+    ("returned", "written", "read", "holds"),
+    [
+        ("(a, b) if self.both else (a,)", "0", "1:", True),
+        ("(a,) + (b,)", "0", "1", True),
+        ("outputs", "0", "1:", True),
+        ("(a, b)", "0", "1:", True),
+        ("(a, a.t()) if self.both else (a,)", "0", "1:", False),
+        ("(a, b) if self.both else (a,)", "0", "-1", False),
+        ("(a, b) if self.both else (a,)", "0", "0:", False),
+        ("(a, b) if self.both else (a,)", "0", "1::-1", False),
+        ("(b,) + (b * 2, a)", "2", "1:", False),
+        ("nothing + (a, b)", "0", ":1", False),
+        ("[a, a]", "0", "1:", False),
+    ],
+)
+def test_the_first_element_of_a_tuple_is_told_from_the_rest(returned, written, read, holds):
+    source = f"""
+        class Block(nn.Module):
+            def attend(self, x):
+                a, b = x * 2, x * 3
+                nothing = ()
+                outputs = (a,) + (b,)
+                return {returned}
+            def forward(self, x):
+                results = self.attend(x)
+                h = results[{written}]
+                - h += 1
+                + h = h + 1
+                return h, results[{read}]
+    """
+    assert (refusal(source) == "") == holds
+
+
+MASKS = """
+def sizes(embeds, other=None):
+    sized = other if other is not None else embeds
+    return sized.shape
+
+def causal(embeds, mask=None):
+    return mask if mask is not None else ones(sizes(embeds), device=embeds.device)
+
+def passing(embeds, mask=None):
+    sized = embeds if mask is None else mask
+    return sized
+
+def handing_on(embeds):
+    return passing(embeds=embeds), embeds.shape
+
+def peeking(embeds):
+    return locals(), embeds.shape
+
+def compiled(embeds): ...
+
+def replaced(embeds):
+    return embeds.shape
+
+replaced = faster(replaced)
+"""
+
+
+@pytest.mark.parametrize(
+    ("lines", "holds"),
+    [
+        (["g = masks.causal(h)"], True),
+        (["g = masks.causal(mask=x, embeds=h)"], True),
+        (["options = {'embeds': h}", "options['mask'] = x", "g = masks.causal(**options)"], True),
+        (["g = masks.causal(x, h)"], False),
+        (["g = masks.causal(*x, h)"], False),
+        (["options = {'embeds': x, 'mask': h}", "g = masks.causal(**options)"], False),
+        (["options = {'embeds': h}", "masks.causal(**options)", "g = options['embeds']"], False),
+        *(([f"g = masks.{name}(h)"], False) for name in ("passing", "handing_on", "peeking", "compiled", "replaced")),
+        (["g = masks.missing(h)"], False),
+    ],
+)
+def test_an_installed_function_that_only_asks_for_sizes_gives_no_view(lines, holds, tmp_path):
+    (tmp_path / "masks.py").write_text(MASKS)
+    source = "import masks\n" + network(MADE, *lines, *SPELLED_OUT, "return h, g")
+    assert (refusal(source, import_path=(str(tmp_path),)) == "") == holds

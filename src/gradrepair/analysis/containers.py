@@ -24,6 +24,19 @@ def may_be_collection(project: Project, node: ast.expr) -> bool:
     return _collects(project, node, any)
 
 
+def is_tuple(project: Project, node: ast.expr | None, depth: int = 2) -> bool:
+    """It is spelled as a tuple, or as a sum that begins with one. Every value of a variable must be so."""
+    match node:
+        case ast.BinOp(left=left, op=ast.Add()):
+            return is_tuple(project, left, depth)
+        case ast.IfExp():
+            return is_tuple(project, node.body, depth) and is_tuple(project, node.orelse, depth)
+        case ast.Name() if depth:
+            values = values_given(project, node)
+            return bool(values) and all(is_tuple(project, value, depth - 1) for value in values)
+    return isinstance(node, ast.Tuple)
+
+
 def indexes_a_tensor(project: Project, node: ast.Subscript) -> bool:
     """The source shows that it picks part of a tensor, and no element of a collection."""
     if may_be_collection(project, node.value):

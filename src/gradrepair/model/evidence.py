@@ -90,6 +90,7 @@ class Evidence:
     # NumPy arrays count. Empty where unknown.
     save_aliases: tuple[tuple[str, ...], ...] = ()
     write_aliases: tuple[tuple[str, ...], ...] = ()
+    import_path: tuple[str, ...] = ()  # the program's `sys.path`, for reading the source of installed functions
     updates_leaf: bool = False  # the write is to a leaf that training updates, so it belongs under `no_grad`
     spares_leaf: bool = False  # it is to such a leaf, but computes a value: nothing else may see it
 

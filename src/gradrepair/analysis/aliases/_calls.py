@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gradrepair.analysis.access import callee, dotted, parameters
 from gradrepair.analysis.aliases._holders import Holders
 from gradrepair.analysis.aliases._questions import Noticed
-from gradrepair.analysis.aliases._sharing import NEW, Holder, Kind, Value, joined, union
+from gradrepair.analysis.aliases._sharing import NEW, FirstAndRest, Holder, Kind, Value, first_and_rest, joined, union
 from gradrepair.analysis.callables import (
     Callables,
     Class,
@@ -67,7 +67,7 @@ class Calls(Holders, ABC):
         name = callee(node)
         is_method = isinstance(node.func, ast.Attribute) and not self._callables.is_self(node.func.value)
         receiver = self._value(node.func.value if is_method else node.func)  # type: ignore[attr-defined]
-        values = {each: self._value(each) for each in (*node.args, *(keyword.value for keyword in node.keywords))}
+        values = {each: self._argument(each) for each in (*node.args, *(keyword.value for keyword in node.keywords))}
         things = self._callables.called_by(node)
         is_ours = any(isinstance(thing, Code | Instance | Layer | Series | Class) for thing in things)
         if is_ours or self._question.reshapes or not _reads_no_value(node):
@@ -81,11 +81,18 @@ class Calls(Holders, ABC):
         call = _Call(node, values, receiver)
         results = self._each(things, lambda thing: self._apply(thing, call))
         lengths = {len(result) for result in results if isinstance(result, list)}
-        if len(lengths) == 1:  # a result that is not known as a tuple may be at any of its places
+        if len(lengths) > 1 or any(isinstance(result, FirstAndRest) for result in results):
+            halves = (first_and_rest(each) if isinstance(each, list) else [each, each] for each in results)
+            self._parts[node] = FirstAndRest(map(union, zip(*halves, strict=True)))
+        elif lengths:  # a result that is not known as a tuple may be at any of its places
             (length,) = lengths
             spread = (result if isinstance(result, list) else [result] * length for result in results)
             self._parts[node] = [union(parts) for parts in zip(*spread, strict=True)]
         return union(map(_whole, results))
+
+    def _argument(self, node: ast.expr) -> Value:
+        value = self._value(node)
+        return NEW if value and not self._question.reshapes and self._world.is_only_described(node) else value
 
     def _each(
         self, things: Iterable[Thing], apply: Callable[[Thing], Value | list[Value]]
@@ -179,7 +186,7 @@ class Calls(Holders, ABC):
                     self._link(result, self._state.around(here(partner)))
                 elif partner.kind is not Kind.RESULT:
                     self._put(here(holder), here(partner))
-        return results if effect.places else results[0]
+        return FirstAndRest(results) if effect.any_length else results if effect.places else results[0]
 
     def _lose(self, argument: Value, also_read: Value, node: ast.Call) -> None:
         """The function no longer writes into its argument, which it may also reach by another way."""

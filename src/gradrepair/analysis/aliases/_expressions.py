@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from gradrepair.analysis.access import Function, callee, integer
 from gradrepair.analysis.aliases._calls import Calls
 from gradrepair.analysis.aliases._questions import COPY, ORIGINAL
-from gradrepair.analysis.aliases._sharing import NEW, Holder, Kind, Value, joined, union
+from gradrepair.analysis.aliases._sharing import NEW, FirstAndRest, Holder, Kind, Value, first_and_rest, joined, union
 from gradrepair.analysis.callables import (
     Class,
     Code,
@@ -16,6 +16,7 @@ from gradrepair.analysis.callables import (
 )
 from gradrepair.analysis.containers import (
     indexes_a_tensor,
+    is_tuple,
     may_be_collection,
 )
 from gradrepair.analysis.project import Scope
@@ -52,14 +53,20 @@ class Expressions(Calls):
             self._check(value, node)
             sharing = self._state.around(value) - {COPY}
             if copy.besides:
-                others = sharing - self._state.around(frozenset({self._variable(copy.besides)}))
+                others = sharing - self._state.around(self._holders_of(copy.besides))
                 if all(holder.kind is Kind.TEMPORARY for holder in others):
                     return value
             self._state.link(ORIGINAL, sharing)
-        return self._temporary(frozenset({COPY})) if node is copy.made_by else value
+        if node is not copy.made_by:
+            return value
+        self._parts.pop(node, None)
+        return self._temporary(frozenset({COPY}))
 
     def _evaluate(self, node: ast.expr) -> Value:
         match node:
+            case ast.Name(id=name) if rest := self._rest_of(name):
+                self._parts[node] = FirstAndRest([frozenset({self._variable(name)}), frozenset({rest})])
+                return union(self._parts[node])
             case ast.Name(id=name):
                 return NEW if self._is_no_data(node) else self._load(self._variable(name))
             case ast.Attribute():
@@ -67,15 +74,17 @@ class Expressions(Calls):
             case ast.Subscript(value=owner, slice=index):
                 whole = self._value(owner)
                 self._read(index)
-                parts, place = self._parts.get(owner), integer(index)
-                if parts and place is not None and -len(parts) <= place < len(parts):
-                    return parts[place]
                 if isinstance(index, ast.Compare) or (
                     self._question.reshapes and indexes_a_tensor(self._project, node)
                 ):
                     self._check(whole, node)
                     return NEW
-                return whole
+                return _picked(self._parts[owner], index) if owner in self._parts else whole
+            case ast.BinOp(left=left, op=ast.Add(), right=right) if is_tuple(self._project, left):
+                values = self._read_all([left, right])
+                if left in self._parts and not isinstance(left, ast.Name):  # a variable may hold an empty tuple
+                    self._parts[node] = first_and_rest([*self._parts[left], values[right]])
+                return union(values.values())
             case ast.Call():
                 return self._call(node)
             case ast.Tuple(elts=elements) | ast.List(elts=elements) | ast.Set(elts=elements):
@@ -85,7 +94,7 @@ class Expressions(Calls):
                 return union(parts)
             case ast.Dict(keys=keys, values=values):
                 self._read_all(filter(None, keys))
-                return union(map(self._value, values))
+                return union(map(self._argument, values))
             case ast.Starred(value=inner) | ast.Await(value=inner) | ast.UnaryOp(op=ast.UAdd(), operand=inner):
                 return self._value(inner)
             case ast.BoolOp(values=options):
@@ -98,6 +107,9 @@ class Expressions(Calls):
                 self._state = start
                 other = self._held(self._read(node.orelse))
                 self._state = joined([taken, self._state]) or start
+                if all(is_plain_tuple(option) for option in (node.body, node.orelse)):
+                    halves = (first_and_rest(self._parts[option]) for option in (node.body, node.orelse))
+                    self._parts[node] = FirstAndRest(map(union, zip(*halves, strict=True)))
                 return one | other
             case ast.NamedExpr(target=target, value=inner):
                 self._bind(target, self._read(inner))
@@ -171,6 +183,16 @@ class Expressions(Calls):
         things = self._callables.meaning(node)
         is_loader = bool(things) and all(thing == Foreign("DataLoader") for thing in things)
         return is_loader and not self._project.files_with(r"collate_fn|batch_size *= *None")
+
+
+def _picked(parts: list[Value], index: ast.expr) -> Value:
+    """What an index or a slice may take from a tuple."""
+    place = integer(index)
+    if place is not None and not isinstance(parts, FirstAndRest) and -len(parts) <= place < len(parts):
+        return parts[place]
+    if isinstance(index, ast.Slice) and index.step is None:
+        return union(parts[1:] if (integer(index.lower) or 0) > 0 else parts)
+    return union(parts if place is None or place < 0 else parts[1:] if place else parts[:1])
 
 
 def is_plain_tuple(node: ast.expr | None) -> bool:

@@ -1,11 +1,13 @@
 """The state of a walk: who holds what, and what a write does to that."""
 
 import ast
+from functools import cached_property
 from itertools import count
 
-from gradrepair.analysis.access import dotted, parameters
+from gradrepair.analysis.access import dotted, integer, parameters
 from gradrepair.analysis.aliases._questions import COPY, ORIGINAL, Noticed, Question, World
 from gradrepair.analysis.aliases._sharing import NEW, Holder, Kind, Sharing, Value
+from gradrepair.analysis.containers import is_tuple
 from gradrepair.analysis.project import Scope
 
 
@@ -24,11 +26,35 @@ class Holders:
     def _variable(self, name: str) -> Holder:
         return self._shadowed.get(name) or Holder(Kind.VARIABLE, name, self._scope.home_of(name))
 
+    def _rest_of(self, name: str) -> Holder | None:
+        """The second holder of a local variable whose first element the function tells from the others."""
+        return Holder(Kind.REST, name, self._scope) if name in self._indexed and name not in self._shadowed else None
+
+    def _holders_of(self, name: str) -> Value:
+        return frozenset(filter(None, [self._variable(name), self._rest_of(name)]))
+
+    @cached_property
+    def _indexed(self) -> set[str]:
+        scope = self._scope
+        picks = (node for node in scope.nodes if isinstance(node, ast.Subscript) and integer(node.slice) == 0)
+        names = {pick.value.id for pick in picks if isinstance(pick.value, ast.Name)}
+        names |= {n.value.id for n in scope.nodes if isinstance(n, ast.Return) and isinstance(n.value, ast.Name)}
+        return {name for name in names if scope.node and self._is_only_assigned(name)}
+
+    def _is_only_assigned(self, name: str) -> bool:
+        """Only `name = ...` of a call or a tuple binds it, and no inner function uses it."""
+        assignments = [self._project.parent(node) for node in self._scope.bindings.get(name, ())]
+        are_plain = all(
+            isinstance(each, ast.Assign) and (isinstance(each.value, ast.Call) or is_tuple(self._project, each.value))
+            for each in assignments
+        )
+        return bool(assignments) and are_plain and not self._is_captured(self._variable(name))
+
     def _is_outer(self, holder: Holder) -> bool:
         return holder.kind is Kind.ATTRIBUTE or (holder.kind is Kind.VARIABLE and holder.of is not self._scope)
 
     def _outlasts(self, holder: Holder) -> bool:
-        return self._is_outer(holder) or holder.kind not in (Kind.VARIABLE, Kind.TEMPORARY)
+        return self._is_outer(holder) or holder.kind not in (Kind.VARIABLE, Kind.REST, Kind.TEMPORARY)
 
     def _load(self, holder: Holder) -> Value:
         if self._is_outer(holder):
@@ -84,7 +110,7 @@ class Holders:
         return self._temporary(written) if written else NEW
 
     def _spelling(self, holder: Holder) -> str | None:
-        return {Kind.VARIABLE: holder.name, Kind.ATTRIBUTE: f".{holder.name}"}.get(holder.kind)
+        return {Kind.VARIABLE: holder.name, Kind.REST: holder.name, Kind.ATTRIBUTE: f".{holder.name}"}.get(holder.kind)
 
     def _outdate(self, holders: Value, node: ast.AST) -> None:
         for holder in sorted(holders, key=lambda each: (each.kind.value, each.name)):

@@ -18,6 +18,7 @@ from gradrepair.analysis.callables import (
     Foreign,
     Instance,
     Layer,
+    Library,
     Series,
     Thing,
     Things,
@@ -25,10 +26,12 @@ from gradrepair.analysis.callables import (
     with_members,
 )
 from gradrepair.analysis.changes import out_of_place_form
+from gradrepair.analysis.installed import Parameter, only_describes, parameter_of
 from gradrepair.analysis.project import File, Project, Scope
 
 _HOOKS = ("register_forward_hook", "register_module_forward_hook", "register_forward_pre_hook")
 _DEEPEST_CALLS = 16
+_NUMERICAL = ("builtins.", "numpy.", "torch.")  # their operations are listed in `torch_names`
 _CALLED_LATER = ("partial", "register")  # with arguments that the call does not show
 
 
@@ -42,9 +45,8 @@ class Reader:
 class Seen:
     """What a run showed of the calls on its way to a fault."""
 
-    computing: frozenset[str] = (
-        frozenset()
-    )  # calls of installed code that made a new tensor, in their out-of-place form
+    computing: frozenset[str] = frozenset()  # calls of installed code that made a new tensor, spelled out of place
+    import_path: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -183,6 +185,54 @@ class Aliases:
         scopes = dict.fromkeys(map(self.project.scope, self.project.mentions(holder.name)))
         return not any(holder in self.effect(scope).shared for scope in scopes)
 
+    def is_only_described(self, node: ast.expr) -> bool:
+        """Its value only goes to installed functions, which ask no more than its shape, dtype or device."""
+        path, passed = self._seen.import_path, self._passed_as(node) if self._seen.import_path else []
+        return bool(passed) and all(
+            isinstance(thing, Library)
+            and not thing.name.startswith(_NUMERICAL)
+            and only_describes(path, thing.name, place)
+            for call, place in passed
+            for thing in self.callables.called_by(call)
+        )
+
+    def _passed_as(self, node: ast.expr) -> list[tuple[ast.Call, Parameter]]:
+        """The call that an argument goes to. For a value in `options = {...}`, the calls with `**options`."""
+        parent = self.project.parent(node)
+        assert parent is not None
+        match parent, self.project.parent(parent):
+            case (ast.Call() as call, _) | (ast.keyword(), ast.Call() as call):
+                place = parameter_of(call, node)
+                return [] if place is None else [(call, place)]
+            case ast.Dict(keys=keys, values=values), ast.Assign(targets=[ast.Name(id=name)]):
+                key, scope = keys[values.index(node)], self.project.scope(node)
+                if (
+                    isinstance(key, ast.Constant)
+                    and isinstance(key.value, str)
+                    and scope.node
+                    and name in scope.bindings
+                ):
+                    return [(call, key.value) for call in self._unpacking(scope, name)]
+        return []
+
+    def _unpacking(self, scope: Scope, name: str) -> list[ast.Call]:
+        """The calls with `**name`, or none if the dictionary is also read in another way."""
+        calls = []
+        for use in scope.file.mentions[name]:
+            if (
+                isinstance(use, ast.Name)
+                and isinstance(use.ctx, ast.Load)
+                and self.project.scope(use).home_of(name) is scope
+            ):
+                match list(self.project.ancestors(use)):
+                    case [ast.keyword(arg=None), ast.Call() as call, *_]:
+                        calls.append(call)
+                    case [ast.Subscript(ctx=ast.Store()), ast.Assign(), *_]:
+                        pass
+                    case _:
+                        return []
+        return calls
+
     def was_seen_to_compute(self, call: ast.Call) -> bool:
         return bool(self._seen.computing) and out_of_place_form(call) in self._seen.computing
 
@@ -257,7 +307,7 @@ def _named(noticed: Noticed) -> Reader:
 
 def _described(holder: Holder, node: ast.AST | None = None) -> str:
     match holder.kind:
-        case Kind.VARIABLE:
+        case Kind.VARIABLE | Kind.REST:
             return f"`{holder.name}`"
         case Kind.ATTRIBUTE:
             return f"the attribute `{holder.name}`"

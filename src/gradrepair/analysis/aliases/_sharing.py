@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 class Kind(Enum):
     VARIABLE = auto()
+    REST = auto()  # of a variable that is read as `x[0]` or `x[1:]`: all but its first element
     ATTRIBUTE = auto()  # of any object: attributes are told apart by their name alone
     EARLIER = auto()  # whoever else held an attribute's or outer variable's value when the function began
     ARGUMENT = auto()  # the caller's hold on what it passed
@@ -27,6 +28,14 @@ Value = frozenset[Holder]
 """The holders that an expression's value is, views or contains. Empty for a new tensor."""
 
 NEW: Value = frozenset()
+
+
+class FirstAndRest(list[Value]):
+    """The two parts of a tuple whose length is not known: its first element, and all the others."""
+
+
+def first_and_rest(parts: list[Value]) -> FirstAndRest:
+    return FirstAndRest([parts[0], union(parts[1:])])
 
 
 def union(values: Iterable[Value]) -> Value:

@@ -10,7 +10,7 @@ from gradrepair.analysis.access import assigned, callee, parameters, reads, root
 from gradrepair.analysis.aliases._expressions import Expressions, is_plain_tuple
 from gradrepair.analysis.aliases._holders import earlier
 from gradrepair.analysis.aliases._questions import Effect, Question, World
-from gradrepair.analysis.aliases._sharing import NEW, Holder, Kind, Sharing, Value, joined
+from gradrepair.analysis.aliases._sharing import NEW, FirstAndRest, Holder, Kind, Sharing, Value, first_and_rest, joined
 from gradrepair.analysis.callables import (
     Code,
     default_value,
@@ -18,6 +18,7 @@ from gradrepair.analysis.callables import (
 from gradrepair.analysis.containers import (
     indexes_a_tensor,
     is_collection,
+    is_tuple,
     may_be_collection,
     values_given,
 )
@@ -36,6 +37,8 @@ class Walk(Expressions):
         returns = [node.value for node in scope.nodes if isinstance(node, ast.Return)]
         lengths = {len(value.elts) if is_plain_tuple(value) else 0 for value in returns}  # type: ignore[union-attr]
         self._places = lengths.pop() if len(lengths) == 1 else 0
+        self._any_length = not self._places and any(is_tuple(self._project, value) for value in returns)
+        self._places = 2 if self._any_length else self._places
 
     def run(self) -> tuple[Effect, Value]:
         """The function's effect, and the holders that are stale when it ends. Raises `Noticed`."""
@@ -54,7 +57,7 @@ class Walk(Expressions):
         lasting = frozenset(filter(self._outlasts, end.partners))
         partners = {holder: (end.partners[holder] & lasting) - {earlier(holder), holder.of} for holder in lasting}
         partners = {holder: others for holder, others in partners.items() if others}
-        return Effect(partners, self._reads, self._writes, self._places, self._shared), end.stale
+        return Effect(partners, self._reads, self._writes, self._places, self._any_length, self._shared), end.stale
 
     def _block(self, block: Sequence[ast.stmt], state: Sharing | None) -> Sharing | None:
         for statement in block:
@@ -84,7 +87,10 @@ class Walk(Expressions):
                     self._state.forget(self._variable(target.id)) if isinstance(target, ast.Name) else None
             case ast.Return(value=ast.expr() as value):
                 whole = self._read(value)
-                for place, part in enumerate(self._parts[value] if self._places else [whole]):
+                parts = (
+                    self._halves(value, whole) if self._any_length else self._parts[value] if self._places else [whole]
+                )
+                for place, part in enumerate(parts):
                     self._link(Holder(Kind.RESULT, str(place)), self._state.around(part))
             case ast.Match():
                 return self._match(statement)
@@ -102,6 +108,12 @@ class Walk(Expressions):
             case _:
                 return state
         return None
+
+    def _halves(self, node: ast.expr, whole: Value) -> FirstAndRest:
+        """Where the parts of a value are not known, each half may be all of it."""
+        if node in self._parts:
+            return first_and_rest(self._parts[node])
+        return FirstAndRest([whole or self._temporary(NEW)] * 2)
 
     def _compound(self, statement: ast.stmt) -> Sharing | None:
         match statement:
@@ -161,7 +173,8 @@ class Walk(Expressions):
         subject = self._read(statement.subject)
         for pattern in (node for case in statement.cases for node in ast.walk(case.pattern)):
             if isinstance(pattern, ast.MatchAs | ast.MatchStar) and pattern.name:
-                self._link(self._variable(pattern.name), self._state.around(subject))
+                for holder in self._holders_of(pattern.name):
+                    self._link(holder, self._state.around(subject))
         start = self._settled()
         return joined([start, *(self._block(case.body, start.copy()) for case in statement.cases)])
 
@@ -174,7 +187,11 @@ class Walk(Expressions):
             if isinstance(target, ast.Tuple | ast.List) and self._gives_pieces(source, self._state.around(value)):
                 whole = self._state.around(value)
                 parts = [self._temporary(whole) for _ in target.elts]
-            if parts and is_plain_tuple(target) and len(parts) == len(target.elts):  # type: ignore[attr-defined]
+            if isinstance(target, ast.Name) and (rest := self._rest_of(target.id)):
+                first, others = map(self._held, self._halves(source, value) if len(targets) == 1 else (value, value))
+                self._rebind(self._variable(target.id), first)
+                self._rebind(rest, others)
+            elif parts and is_plain_tuple(target) and len(parts) == len(target.elts):  # type: ignore[attr-defined]
                 for element, part in zip(target.elts, list(map(self._held, parts)), strict=True):  # type: ignore[attr-defined]
                     self._bind(element, part)
             else:
@@ -198,7 +215,7 @@ class Walk(Expressions):
 
     def _is_apart(self, node: ast.expr, sharing: Value, besides: Set[str] = frozenset()) -> bool:
         """None of the variables that it reads is among those that share memory with the result."""
-        return sharing.isdisjoint(self._variable(name) for name in {root(path) for path in reads(node)} - besides)
+        return all(sharing.isdisjoint(self._holders_of(name)) for name in set(map(root, reads(node))) - besides)
 
     def _bind(self, target: ast.expr, value: Value) -> None:
         match target:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from bisect import bisect_left, bisect_right
 from dataclasses import replace
 
@@ -58,6 +60,7 @@ def _evidence(finding: Finding, cause: Trail, context: Context) -> Evidence:
         flag_stack=stack(write.flag),
         save_aliases=tuple(map(tuple, finding.save_aliases)),
         write_aliases=tuple(map(tuple, write.aliases or ())),
+        import_path=tuple(folder for folder in sys.path if isinstance(folder, str) and os.path.isabs(folder)),
         updates_leaf=finding.updates_leaf,
         spares_leaf=finding.facts.copied_write is not None,
     )

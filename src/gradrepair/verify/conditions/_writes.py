@@ -162,7 +162,8 @@ class Change:
         writing = {call for fault in observed for call in innermost(fault.evidence.write_stack)}
         saving = (call for fault in observed for call in innermost(fault.evidence.save_stack))
         computing = [*saving, *(call for fault in self.faults for call in self._seen_to_give_no_view(fault))]
-        return Seen(frozenset(out_of_place_form(call) for call in computing if call not in writing))
+        import_path = next(filter(None, (fault.evidence.import_path for fault in self.faults)), ())
+        return Seen(frozenset(out_of_place_form(call) for call in computing if call not in writing), import_path)
 
     def _seen_to_give_no_view(self, fault: Fault) -> Iterator[ast.Call]:
         """Installed functions that ran on the way to the write, and gave the written tensor no second name.
