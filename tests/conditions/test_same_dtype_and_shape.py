@@ -102,3 +102,34 @@ def test_a_stack_must_fill_the_whole_tensor(size, holds):
     ]
     reason = refusal(network(*body))
     assert reason == "" if holds else "may not be all of it" in reason
+
+
+@pytest.mark.parametrize(
+    ("test", "holds"),
+    [
+        ("w.dtype == torch.float16", True),
+        ("late and w.dtype is torch.float16", True),
+        ("late or w.dtype == torch.float16", False),
+        ("w.dtype != torch.float16", False),
+        ("w.dtype == torch.float32", False),
+        ("args.dtype == torch.float16", False),
+    ],
+)
+def test_a_cast_back_to_the_dtype_that_a_tensor_had_brings_in_none(test, holds):
+    later = f"w = torch.bmm(X, X)\nif {test}:\n    M = w.float().exp().to(torch.float16)\nmodel(X, M)"
+    assert (scaled(TRAIN, later) == "") == holds
+
+
+@pytest.mark.parametrize(
+    ("by", "later", "holds"),
+    [
+        ("self.out(h)", "model(X, M.double())", True),
+        ("self.out(mask)", "model(X, M.double())", False),
+        ("self.out(h) * self.out.weight", "model(X, M.double())", False),
+        ("self.gate(h)", "model(X, M.double())", False),
+        ("self.out(h)", "model.out.register_forward_hook(lambda m, i, o: o.double())", False),
+        ("self.out(h)", "with torch.autocast('cpu'):\n    model(X, N)", False),
+    ],
+)
+def test_a_layer_gives_the_dtype_of_its_input(by, later, holds):
+    assert (scaled(TRAIN, later, by=by) == "") == holds

@@ -42,7 +42,7 @@ def indexes_a_tensor(project: Project, node: ast.Subscript) -> bool:
     if may_be_collection(project, node.value):
         return False
     values = values_given(project, node.value)
-    is_tensor = bool(values) and all(map(_makes_a_tensor, values))
+    is_tensor = bool(values) and all(map(makes_a_tensor, values))
     return is_tensor or isinstance(node.slice, ast.Slice | ast.Tuple | ast.Compare)
 
 
@@ -97,7 +97,7 @@ def _collects(project: Project, node: ast.expr, combine: Callable[[Iterable[bool
     return bool(values) and combine(_collects(project, value, combine, depth - 1) for value in values)
 
 
-def _makes_a_tensor(node: ast.expr) -> bool:
+def makes_a_tensor(node: ast.expr) -> bool:
     name = callee(node)
     is_operation = name in MAKE_A_NEW_TENSOR or name in WHOLE_VIEWS or name.endswith("_like") or name.startswith("new_")
     return (is_operation and name not in ("sample", "tolist")) or isinstance(node, ast.BinOp)

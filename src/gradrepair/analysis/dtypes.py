@@ -4,9 +4,9 @@ import ast
 import re
 from collections.abc import Iterator
 
-from gradrepair.analysis.access import callee, dotted, root
+from gradrepair.analysis.access import callee, dotted, root, same
 from gradrepair.analysis.callables import Callables, Code, Instance, Layer, Series
-from gradrepair.analysis.containers import values_given
+from gradrepair.analysis.containers import makes_a_tensor, values_given
 from gradrepair.analysis.project import Project
 from gradrepair.analysis.torch_names import MAKE_A_NEW_TENSOR, WHOLE_VIEWS
 from gradrepair.analysis.writes import is_off
@@ -21,12 +21,15 @@ _FROM_NUMPY = frozenset({"as_tensor", "from_numpy", "tensor"})
 def other_dtypes(callables: Callables) -> Iterator[ast.AST]:
     """Casts, `dtype=` arguments, autocast, and the options that turn mixed precision on.
 
-    A dtype that is only compared does not count, nor does a cast whose result is only printed.
+    A dtype that is only compared does not count, nor one that a tensor has just been tested to have, nor a cast whose
+    result is only printed.
     """
     project = callables.project
     for file in project.files_with(_MAY_MENTION):
         for node in file.places:
             if _asks_for_other(project, node) and not _is_only_compared(project, node):
+                if _is_there_already(project, node):
+                    continue
                 is_module = isinstance(parent := project.parent(node), ast.Call) and _converts_a_module(
                     callables, parent
                 )
@@ -63,6 +66,23 @@ def _asks_for_other(project: Project, node: ast.AST) -> bool:
             return not is_off(value)
         case ast.Constant(value=str(text)):
             return bool(_IS_OPTION(text)) and text not in ("half", "double")
+    return False
+
+
+def _is_there_already(project: Project, node: ast.AST) -> bool:
+    """As under `if x.dtype == torch.float16:`, where something else brought it in. `args.dtype` is no such sign."""
+    inner = node
+    for outer in project.ancestors(node):
+        if isinstance(outer, ast.If | ast.IfExp) and inner in (
+            outer.body if isinstance(outer, ast.If) else [outer.body]
+        ):
+            is_conjunction = isinstance(outer.test, ast.BoolOp) and isinstance(outer.test.op, ast.And)
+            for test in getattr(outer.test, "values", []) if is_conjunction else [outer.test]:
+                match test:
+                    case ast.Compare(ast.Attribute(ast.Name() as tensor, "dtype"), [ast.Eq() | ast.Is()], [dtype]):
+                        if same(dtype, node) and any(map(makes_a_tensor, values_given(project, tensor))):
+                            return True
+        inner = outer
     return False
 
 

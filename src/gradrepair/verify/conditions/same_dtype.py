@@ -1,9 +1,11 @@
 """`h *= mask` keeps the dtype of `h`, and `h = h * mask` takes the wider of the two: no path may have two dtypes."""
 
 import ast
+import re
 from collections.abc import Iterator
 
-from gradrepair.analysis.access import callee, container, inside, reads, root
+from gradrepair.analysis.access import callee, container, dotted, inside, reads, root
+from gradrepair.analysis.callables import Layer
 from gradrepair.analysis.changes import nodes_of
 from gradrepair.analysis.containers import values_given
 from gradrepair.analysis.dtypes import is_autocast, other_dtypes
@@ -20,6 +22,9 @@ _KEEP_THE_DTYPE = frozenset(
     masked_scatter_ scatter_ scatter_add_ squeeze_ swapaxes_ transpose_ tril_ triu_ unsqueeze_
     """.split()  # noqa: SIM905
 )
+_KEEPS_ITS_INPUTS_DTYPE = re.compile(
+    r"Linear|(Conv|ConvTranspose|BatchNorm)\dd|(Group|Layer)Norm|Dropout(\dd)?"
+).fullmatch
 
 
 def refusals(patch: Patch) -> Iterator[Refusal]:
@@ -30,6 +35,7 @@ def refusals(patch: Patch) -> Iterator[Refusal]:
             continue
         name = container(base(write.target)) or ""
         paths = {path for each in operands for path in reads(each) if root(path) not in ("torch", "F")}
+        paths -= {path for each in operands for path in _layers_called_in(change, each)}
         from_itself = all(inside(path, name) for path in paths) and "." not in name
         for source in other_dtypes(change.aliases_before.callables):
             if (is_autocast(source) or not from_itself) and not _was_tried(change, source, write):
@@ -44,6 +50,16 @@ def refusals(patch: Patch) -> Iterator[Refusal]:
 
 def _keeps_the_dtype(write: LostWrite) -> bool:
     return isinstance(write.node, ast.Call) and (callee(write.node) in _KEEP_THE_DTYPE or bool(flag_of(write.node)))
+
+
+def _layers_called_in(change: Change, operand: ast.expr) -> Iterator[str]:
+    """Layers of `torch.nn` that give the dtype of their input, or refuse it. A hook could convert it."""
+    if change.before.files_with(r"register_\w*forward\w*_hook"):
+        return
+    for call in (node for node in ast.walk(operand) if isinstance(node, ast.Call)):
+        things = change.aliases_before.callables.called_by(call)
+        if all(isinstance(thing, Layer) and _KEEPS_ITS_INPUTS_DTYPE(thing.kind) for thing in things):
+            yield dotted(call.func) or ""
 
 
 def _is_plain_number(change: Change, node: ast.expr, depth: int = 2) -> bool:
