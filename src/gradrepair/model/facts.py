@@ -81,7 +81,9 @@ class OldGraphUse:
     never_crossed_before: bool | None = None  # no earlier backward went through it
     trains_its_leaves: bool | None = None  # an update uses the gradient that passes through it
     freeing_trains_several: bool | None = None  # several optimizers used the gradient of the backward that freed it
-    freeing_trains_adversary: bool | None = None  # that backward trained this one's network, and one that this passes
+    freeing_has_own_optimizer: bool | None = (
+        None  # that backward trained this one's network, and one that this does not
+    )
 
     # What part it plays in the loss.
     weighs_fresh_value: bool | None = None  # or is compared with one, while a fresh forward trains its leaves too

@@ -88,7 +88,7 @@ def notes_on(run: Run) -> list[str]:
     notes = []
     for fault in run.faults:
         use = fault.old_graph
-        if use and use.freeing_trains_several and not use.outdated and not use.freeing_trains_adversary:
+        if use and use.freeing_trains_several and not use.outdated and not use.freeing_has_own_optimizer:
             line = fault.write[-1].line
             notes.append(
                 f"the backward on line {line} trains the parameters of more than one optimizer. If it is meant for "

@@ -50,7 +50,7 @@ class OrderFacts(Trials):
             never_crossed_before=not self._earlier,
             trains_its_leaves=bool(self._consumed & old.leaves),
             freeing_trains_several=len(freeing) > 1,
-            freeing_trains_adversary=self._passes_an_adversary(list(freeing.values())),
+            freeing_has_own_optimizer=self._has_own_optimizer(list(freeing.values())),
             weighs_fresh_value=roles.weighs_fresh_value(),
             weighs_value_trained_elsewhere=bool(elsewhere) and roles.weighs_fresh_value(elsewhere),
             is_running_sum=roles.is_running_sum(),
@@ -122,11 +122,10 @@ class OrderFacts(Trials):
         updaters = [update.updater for update in old.updates_after(old.values[0].time)]
         return len(set(updaters)) < len(updaters)
 
-    def _passes_an_adversary(self, trained_by_freeing: Sequence[Leaves]) -> bool:
-        """Whether the first backward trained the second's network, and also one that the second only passes through."""
-        reached = self._old.backward.leaves
+    def _has_own_optimizer(self, trained_by_freeing: Sequence[Leaves]) -> bool:
+        """Whether the first backward trained the second's network, and also one that the second does not train."""
         return any(leaves & self._consumed for leaves in trained_by_freeing) and any(
-            not leaves.isdisjoint(reached) and not leaves & self._consumed for leaves in trained_by_freeing
+            leaves and not leaves & self._consumed for leaves in trained_by_freeing
         )
 
     def _sizes(self) -> list[int]:

@@ -1,4 +1,4 @@
-"""`held-constant` for the first of two backwards: a critic's loss passes no gradient back into its generator."""
+"""`held-constant` for the first of two backwards: a loss with its own optimizer, as a critic's, trains that alone."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,14 +13,14 @@ READING = Reading.HELD_CONSTANT
 
 
 def consider(case: Case) -> Iterator[Opinion]:
-    if not case.is_possible(Reading.AS_WRITTEN) or not _trains_its_adversary(case):
+    if not case.is_possible(Reading.AS_WRITTEN) or not _serves_two_optimizers(case):
         return
     name = _shared_value(case)
     yield Possible(
         Meaning(
             READING,
             f"no: detach {name} in the first loss",
-            sign="the second loss passes through a network that the first trains, as a generator's does its critic",
+            sign="the first loss has an optimizer of its own, as a critic's or a codebook's has",
         ),
         f"Should the first backward also train the network that made {name}?",
         as_written="yes, both losses train it: keep the graph, with `retain_graph=True`",
@@ -28,14 +28,14 @@ def consider(case: Case) -> Iterator[Opinion]:
 
 
 def reference(setup: Setup, faults: Faults) -> Setup:
-    uses = (use for case in faults.meant() if (use := case.facts.old_graph) and _trains_its_adversary(case))
+    uses = (use for case in faults.meant() if (use := case.facts.old_graph) and _serves_two_optimizers(case))
     pairs = {(made, key) for use in uses for made, _ in use.statement_keys for key in use.freeing_keys}
     return replace(setup, hold=(*setup.hold, *sorted(pairs)))
 
 
-def _trains_its_adversary(case: Case) -> bool:
+def _serves_two_optimizers(case: Case) -> bool:
     use = case.facts.old_graph
-    return use is not None and not use.outdated and not use.remade and bool(use.freeing_trains_adversary)
+    return use is not None and not use.outdated and not use.remade and bool(use.freeing_has_own_optimizer)
 
 
 def _shared_value(case: Case) -> str:

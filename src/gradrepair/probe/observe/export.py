@@ -93,7 +93,7 @@ def _completed(use: OldGraphUse, finding: Finding, backward: Event, context: Con
         made_once=len(set(use.ages)) == 1 and len(finding.outdaters) > 2,
         trains_its_leaves=any(mask & backward.consumed for _, _, mask in finding.crossings),
         freeing_trains_several=finding.freeing is not None and len(finding.freeing.consumers) > 1,
-        freeing_trains_adversary=_passes_an_adversary(finding, backward),
+        freeing_has_own_optimizer=_has_own_optimizer(finding, backward),
         freeing_keys=tuple(sorted({key(context.trails.innermost(trail)) for trail in finding.freeing_trails})),
         backwards_before_update=min((update.clock for update in finding.updates), default=backward.clock),
         if_constant=_if_constant(finding, use, context),
@@ -133,12 +133,12 @@ def _feeds_several_steps(finding: Finding) -> bool:
     )
 
 
-def _passes_an_adversary(finding: Finding, backward: Event) -> bool:
-    """Whether the first backward trained the second's network, and also one that the second only passes through."""
+def _has_own_optimizer(finding: Finding, backward: Event) -> bool:
+    """Whether the first backward trained the second's network, and also one that the second does not train."""
     freeing = finding.freeing
     if freeing is None or not freeing.consumed & backward.consumed:
         return False
-    return any(mask & backward.mask and not mask & backward.consumed for mask in freeing.consumers.values())
+    return any(not mask & backward.consumed for mask in freeing.consumers.values())
 
 
 def _is_sharpness_aware_step(finding: Finding, backward: Event) -> bool:
