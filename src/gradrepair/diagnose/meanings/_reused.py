@@ -3,9 +3,11 @@
 `held_constant` and `recomputed` both go by this.
 """
 
+import ast
 from dataclasses import dataclass
 from functools import cached_property
 
+from gradrepair.analysis.access import dotted
 from gradrepair.analysis.blocks import common_function, statement_in
 from gradrepair.analysis.caches import Caches, caches_in
 from gradrepair.analysis.timeline import Timeline
@@ -18,6 +20,16 @@ from gradrepair.model.facts import IfConstant, OldGraphUse
 def can_be_held(effect: IfConstant) -> bool:
     """Whether a constant there would leave every term something to train, and every parameter a gradient."""
     return effect.term_still_trains is not False and not effect.starved
+
+
+def _accumulator(statement: ast.stmt) -> str | None:
+    """`total`, for `total += loss` and `total = total + loss`."""
+    match statement:
+        case ast.AugAssign(target=target, op=ast.Add()):
+            return dotted(target)
+        case ast.Assign(targets=[target], value=ast.BinOp(left=left, op=ast.Add(), right=right)):
+            return dotted(target) if dotted(target) in (dotted(left), dotted(right)) else None
+    return None
 
 
 @dataclass(frozen=True)
@@ -35,7 +47,17 @@ class Reused:
         """The crossings at which the old value may be meant as a constant."""
         crossings = self.case.fault.evidence.crossings
         effects = self.use.if_constant or (IfConstant(),) * len(crossings)
-        return tuple(crossing for crossing, effect in zip(crossings, effects, strict=True) if can_be_held(effect))
+        return tuple(
+            crossing
+            for crossing, effect in zip(crossings, effects, strict=True)
+            if can_be_held(effect) or (not effect.starved and self._is_unfinished_sum(crossing))
+        )
+
+    def _is_unfinished_sum(self, crossing: Crossing) -> bool:
+        """Whether the old value is a sum that the program goes on adding to. Nobody wrote it as a term of this loss."""
+        trails = (self._timeline.trail(stack) for stack in (crossing.made, crossing.used))
+        maker, user = (_accumulator(trail[-1].statement) if trail else None for trail in trails)
+        return maker is not None and maker == user
 
     @property
     def others(self) -> tuple[Crossing, ...]:

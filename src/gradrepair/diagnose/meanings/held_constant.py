@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gradrepair.diagnose.case import Case, Faults, Opinion, Possible, RuledOut
-from gradrepair.diagnose.meanings._reused import Reused, can_be_held
+from gradrepair.diagnose.meanings._reused import Reused
 from gradrepair.model import FaultKind, Meaning, Reading
 from gradrepair.probe.records import Setup
 
@@ -34,7 +34,13 @@ def consider(case: Case) -> Iterator[Opinion]:
 
 
 def reference(setup: Setup, faults: Faults) -> Setup:
-    uses = (use for case in faults.meant() if (use := case.facts.old_graph) and use.outdated)
-    crossings = (crossing for use in uses for crossing in zip(use.statement_keys, use.if_constant, strict=True))
-    held = sorted({keys for keys, effect in crossings if can_be_held(effect)})
+    every = (reused for case in faults.meant() if (reused := Reused.of(case)) and reused.use.outdated)
+    held = sorted(
+        {
+            keys
+            for reused in every
+            for keys, crossing in zip(reused.use.statement_keys, reused.case.fault.evidence.crossings, strict=True)
+            if crossing in reused.holdable
+        }
+    )
     return replace(setup, hold=(*setup.hold, *held))
