@@ -3,6 +3,9 @@
 import pytest
 
 from gradrepair.model import Reading
+from gradrepair.probe.records import Trace
+from gradrepair.verify import soundness
+from gradrepair.verify.trace import Run
 
 SETUP = """\
 import torch
@@ -249,6 +252,9 @@ def test_a_term_of_the_loss_is_not_held_constant(project):
     assert verdict.proven
     assert verdict.readings == (Reading.RECOMPUTED, Reading.HELD_CONSTANT)
     assert not project.verify(program, held.replace("+ bonus", "+ bonus.detach()")).proven
+    # With frozen weights, a target that is computed anew looks like one that is kept.
+    renewed = fresh.replace("    opt.zero_grad()", "    old = net(x).detach()\n    opt.zero_grad()", 1)
+    assert "targets stay old" in project.verify(program, renewed).reason
 
 
 def test_a_layer_of_zeros_does_not_blind_the_frozen_run(project):
@@ -444,3 +450,9 @@ def test_a_write_beside_the_saved_part_is_not_said_to_change_nothing(project):
 
     assert result.proven
     assert not result.notes
+
+
+def test_a_patch_that_only_outlasts_the_time_limit_is_not_wrong():
+    late = Run((), "the program timed out after 61 s", "", 61.0, timed_out=True)
+
+    assert soundness.failure(Run((Trace(),), "", "", 0.1), late).outcome == "undecided"

@@ -51,11 +51,30 @@ def untried_alternatives(diagnosis: Diagnosis, chosen: Solution) -> Iterator[str
             yield f"`--choose {reading}` fits too, and was not tried"
 
 
+def with_targets_kept(
+    diagnosis: Diagnosis, patched: Workspace, verdict: Verdict, options: Options, listener: Listener
+) -> Verdict:
+    """The verdict on a patch that must hold some old values and recompute others, once the weights move.
+
+    With frozen weights, a target that is kept and one that is computed anew under `no_grad` are the same.
+    """
+    if not verdict.proven or not {Reading.HELD_CONSTANT, Reading.RECOMPUTED} <= set(verdict.readings):
+        return verdict
+    own = Search(diagnosis, options, listener).solve()
+    if not own.proven:
+        return replace(verdict, outcome="undecided", reason="frozen weights cannot show that its targets stay old")
+    gap = compare(diagnosis.runs, own.workspace, diagnosis.plain, diagnosis.run(patched), effects=False)
+    if gap.proven:
+        return verdict
+    reason = f"once the weights move, it trains unlike a repair whose targets stay old ({gap.reason})"
+    return replace(verdict, outcome="undecided", reason=reason)
+
+
 def second_opinion(
     diagnosis: Diagnosis, patched: Workspace, verdict: Verdict, options: Options, listener: Listener
 ) -> Iterator[str]:
     """Frozen weights hide whatever else a patch changes that shows only once the weights move."""
-    if not verdict.proven or Reading.RECOMPUTED not in verdict.readings:
+    if not verdict.proven or Reading.RECOMPUTED not in verdict.readings or Reading.HELD_CONSTANT in verdict.readings:
         return
     own = Search(diagnosis.told(Reading.RECOMPUTED), options, listener).solve()
     caution = "check that it recomputes nothing that was meant to stay old, and changes nothing else"

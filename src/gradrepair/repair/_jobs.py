@@ -9,7 +9,7 @@ from gradrepair.model import GradrepairError, Options, Repair, Target
 from gradrepair.probe.records import Setup
 from gradrepair.repair import _blame, _triage
 from gradrepair.repair._advice import advised
-from gradrepair.repair._alternatives import alternatives, second_opinion, untried_alternatives
+from gradrepair.repair._alternatives import alternatives, second_opinion, untried_alternatives, with_targets_kept
 from gradrepair.repair._judging import judged
 from gradrepair.repair._newer_syntax import too_new
 from gradrepair.repair._questions import branches, check_was_offered, decided, settled_faults
@@ -100,6 +100,7 @@ def verify(
         check_was_offered(options.choose, settled_faults(diagnosis).repairs)
         listener.status("running the patched program")
         verdict, meant = judged(diagnosis, patched, options)
+        verdict = with_targets_kept(meant, patched, verdict, options, listener)
         repairs = settled_faults(meant if verdict.proven else diagnosis).repairs
         if verdict.outcome == "wrong":
             verdict = _blame.confirmed(verdict, diagnosis.runs, patched, diagnosis.run(patched))

@@ -120,13 +120,17 @@ def _check_beyond_frozen(
 ) -> Verdict | None:
     """What frozen weights cannot show: a value that was meant to stay old, and steps that were right already."""
     stale = [each for each in mended if each.facts.outdated]
+    holds = False
     for seen in stale:
         readings = diagnosis.settled(before, seen).fault.readings
         if Reading.HELD_CONSTANT in readings:
-            return None
+            holds = True
+            continue
         objection = recomputed.cancellation(seen.facts, partial(diagnosis.uncancelled_fraction, before, seen))
         if objection and Reading.RECOMPUTED in readings:
             return Verdict("undecided", objection)
+    if holds:  # a constant changes the gradient of the very first step
+        return None
     frozen = diagnosis.runs.get(before, replace(diagnosis.plain, frozen=True))
     if not stale or any(trace.forwards_vary for trace in frozen.traces):
         return None

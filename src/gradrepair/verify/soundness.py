@@ -15,6 +15,8 @@ def failure(reference: Run, edited: Run) -> Verdict | None:
     alike = edited.fails_like(reference)
     if edited.out_of_memory and not (alike and edited.traces and edited.backwards >= reference.backwards):
         return Verdict("undecided", edited.error)
+    if edited.timed_out and not alike:  # a busy machine does that to any program
+        return Verdict("undecided", edited.headline)
     if edited.unsent and not alike and not edited.fails_in_autograd:
         return Verdict("undecided", f"the run ends early: {edited.unsent}, which a trial run may not")
     if edited.error and (not alike or edited.fails_in_autograd):

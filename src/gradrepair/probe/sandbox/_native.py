@@ -27,7 +27,15 @@ _HERE, _NO_FOLLOW, _REMOVE_FOLDER, _EMPTY_PATH = -100, 0x100, 0x200, 0x1000  # A
 _NO_REPLACE = 1
 # Devices, and those files in /dev/shm that are shared memory or semaphores, and so must stay in memory.
 _KERNELS = re.compile(r"/(proc|sys)(/|$)|/dev/(?!shm(/|$))|/dev/shm/(torch_\d+_\d+|sem\.|nccl-|cuda\.shm|psm_)[^/]*$")
-_INSTALLED = ("/usr/", "/lib/", "/lib64/", "/etc/", f"{sys.prefix}/lib/", f"{sys.base_prefix}/lib/")
+_UNDER_USR = ("bin", "include", "lib", "lib64", "local/lib", "share")  # projects lie there too, as in /usr/src/app
+_INSTALLED = (
+    *(f"/usr/{name}/" for name in _UNDER_USR),
+    "/lib/",
+    "/lib64/",
+    "/etc/",
+    f"{sys.prefix}/lib/",
+    f"{sys.base_prefix}/lib/",
+)
 # Each older call, as the one that has replaced it.
 _OLDER: dict[str, Callable[..., tuple[Any, ...]]] = {
     "open": lambda path, flags, mode, *_: ("openat", _HERE, path, flags, mode),

@@ -14,7 +14,7 @@ from ..imports import when_imported
 
 _HUB_WRITES = (
     *("create_", "upload_", "preupload_", "delete_", "update_", "move_", "copy_", "duplicate_", "merge_", "batch_"),
-    *("super_squash_", "permanently_"),
+    *("super_squash_", "permanently_", "add_", "comment_", "restart_", "pause_", "run_job", "run_uv_job"),
 )
 _COMMIT = "0" * 40
 
