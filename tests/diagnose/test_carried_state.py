@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from gradrepair.diagnose import Case, Trials, fault_of, settle
+from gradrepair.diagnose import Case, Trials, UsersWord, fault_of, settle
 from gradrepair.model import Crossing, Evidence, FaultKind, Holder, Reading, Site
 from gradrepair.model.facts import Facts, Family, OldGraphUse
 from gradrepair.source import Workspace
@@ -74,7 +74,7 @@ class Program:
         evidence = Evidence(backward_stack=stack("backward"), crossings=(crossing,), holders=holders)
         old = OldGraphUse(outdated=True, remade=True, **{"affects_fresh_gradient": (True,), **use})
         facts = Facts(Family.ORDER, evidence, old_graph=old, iteration=2, count=3)
-        return settle(Case(facts, fault_of(facts), self.workspace, trials or Trials()), lambda question: choose)
+        return settle(Case(facts, fault_of(facts), self.workspace, trials or Trials()), UsersWord.of(choose))
 
     def best_edit(self, fault):
         return [line[0] + line[1:].strip() for line in self._lines(propose(fault, self.workspace)[0])]

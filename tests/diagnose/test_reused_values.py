@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from gradrepair.diagnose import Case, Faults, Trials, fault_of, settle, setup_for
+from gradrepair.diagnose import Case, Faults, Trials, UsersWord, fault_of, settle, setup_for
 from gradrepair.model import Crossing, Event, EventKind, Evidence, Holder, Reading, Site
 from gradrepair.model.facts import Facts, Family, IfConstant, OldGraphUse
 from gradrepair.probe.records import Setup
@@ -71,7 +71,7 @@ def case_of(root, source, *effects, left=1.0, **use):
 
 def best_edit(case, choose=None):
     """The changed lines of the first candidate, and what a condition has against it."""
-    fault = settle(case, lambda question: choose)
+    fault = settle(case, UsersWord.of(choose))
     after = case.workspace.apply(propose(fault, case.workspace)[0].edits)
     refusal = first_refusal(Patch(case.workspace, after, (fault,), fault.readings))
     return [line[0] + line[1:].strip() for line in changed_lines(after) if line[1:].strip()], refusal
@@ -122,7 +122,7 @@ def test_a_step_between_two_backwards_is_no_question(tmp_path, is_compared, vari
     case = case_of(tmp_path, LOOP, HOLDABLE, left=None, feeds_several_steps=False, weighs_fresh_value=is_compared)
 
     assert settle(case).readings == (Reading.AS_WRITTEN, *variants)
-    assert settle(case, lambda question: "recomputed").readings == (Reading.RECOMPUTED,)
+    assert settle(case, UsersWord.of("recomputed")).readings == (Reading.RECOMPUTED,)
 
 
 def test_a_value_that_was_only_freed_may_lose_its_cache(tmp_path):

@@ -118,6 +118,22 @@ def test_a_gradient_that_is_a_term_by_itself_needs_no_question(project):
     assert project.verify(source, source.replace("=differentiable", "=True")).proven
 
 
+def test_a_gradient_in_a_term_with_no_weight_yet_gets_its_graph(project):
+    source = program(
+        """
+        energy = net(x)
+        force = -torch.autograd.grad(energy.sum(), x)[0]
+        weight = 0.0 if step < 500 else 1.0
+        loss = energy.square().mean() + weight * (force + 1).square().mean()
+        """
+    )
+
+    result = project.repair(source)
+
+    assert result.proven
+    assert added(result) == ["force = -torch.autograd.grad(energy.sum(), x, create_graph=True)[0]"]
+
+
 def test_a_created_graph_is_right_on_the_users_word(project):
     patched = EQUATION.replace(", x)[0]", ", x, create_graph=True)[0]")
 

@@ -42,7 +42,9 @@ def test_a_patch_in_any_encoding_can_be_recovered(tmp_path):
 
 
 def test_every_field_is_documented(tmp_path):
-    result = replace(handmade.repaired(tmp_path), alternatives=(Alternative(Reading.TRUNCATED, (), 0.1),))
+    result = replace(
+        handmade.repaired(tmp_path), alternatives=(Alternative(Reading.TRUNCATED, (), 0.1, name="truncated"),)
+    )
     fields = set()
     asking = result_json("apply", handmade.asking(tmp_path))
     for document in (result_json("apply", result), asking, error_json("apply", GradrepairError("no"))):

@@ -121,7 +121,9 @@ def test_only_a_few_attempts_are_listed_unless_verbose(result):
 
 
 def test_alternatives_say_how_to_pick_them(result):
-    other = Alternative(Reading.TRUNCATED, (Candidate("detach the state", ()),), 0.0067, {"train.py": b"detached\n"})
+    other = Alternative(
+        Reading.TRUNCATED, (Candidate("detach the state", ()),), 0.0067, {"train.py": b"detached\n"}, "truncated"
+    )
     report = apply_report(replace(result, alternatives=(other,))).plain
     assert "also proven: detach the state (its gradients differ by 0.67%; pick it with --choose truncated)" in report
     assert "\n  | +detached\n" in report

@@ -42,7 +42,7 @@ def ask(question: Question) -> Choice | None:
             choice, later = question.choice_for(meaning), question.after(meaning)
             if choice is None:
                 tell(one_line(f"to do by hand: {meaning.answer}"))
-                tell(f"`gradrepair verify --choose {question.under(meaning)[0].name}` can judge your edit")
+                tell(f"`gradrepair verify --choose {question.name_of(meaning)}` can judge your edit")
                 return None
             if later is None:
                 return choice

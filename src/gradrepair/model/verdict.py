@@ -55,3 +55,4 @@ class Alternative:
     candidates: tuple[Candidate, ...]
     distance: float  # relative, between its gradients and the chosen repair's, at the first step where they part
     contents: Mapping[str, bytes] = field(default_factory=dict)  # of the files that it changes
+    name: str = ""  # for `--choose`: the answers to the program's questions, and then the reading

@@ -32,7 +32,9 @@ def alternatives(diagnosis: Diagnosis, chosen: Solution, options: Options, liste
             gap = compare(
                 diagnosis.runs, chosen.workspace, diagnosis.plain, diagnosis.run(other.workspace), effects=False
             )
-            yield Alternative(reading, other.candidates, gap.error, other.workspace.changed())
+            yield Alternative(
+                reading, other.candidates, gap.error, other.workspace.changed(), diagnosis.choosing(reading)
+            )
 
 
 def untried_alternatives(diagnosis: Diagnosis, chosen: Solution) -> Iterator[str]:
@@ -48,7 +50,7 @@ def untried_alternatives(diagnosis: Diagnosis, chosen: Solution) -> Iterator[str
             if candidate.reading == reading
         )
         if not all(map(refused_before_running, patches)):
-            yield f"`--choose {reading}` fits too, and was not tried"
+            yield f"`--choose {diagnosis.choosing(reading)}` fits too, and was not tried"
 
 
 def with_targets_kept(

@@ -44,11 +44,11 @@ def repair(
     with _diagnosed(target, options, workspace, listener, launcher) as diagnosis:
         found = branches(diagnosis, lambda told: _repaired(told, target, options, listener), options.choose)
         check_was_offered(options.choose, [repair for branch in found for repair in branch.result.repairs])
-        result = decided(found, diagnosis, options.choose)
+        result = decided(found, diagnosis)
         return _completed(result, diagnosis) if result.open_fault else result
 
 
-def _repaired(diagnosis: Diagnosis, target: Target, options: Options, listener: Listener) -> Result:
+def _repaired(diagnosis: Diagnosis, target: Target, options: Options, listener: Listener) -> tuple[Result, Diagnosis]:
     """The whole repair under the answers that the diagnosis has, or what came before the first open question."""
     diagnosis, source, solution = _solved(diagnosis, target, options, listener)
     result = Result(solution.workspace, solution.repairs, solution.verdict)
@@ -64,7 +64,7 @@ def _repaired(diagnosis: Diagnosis, target: Target, options: Options, listener: 
     if solution.proven or not solution.repairs:
         solution, unreached = mended_unseen(diagnosis, solution, source, options)
         result = replace(result, unreached=unreached)
-    return _completed(replace(result, workspace=solution.workspace, verdict=solution.verdict), diagnosis)
+    return _completed(replace(result, workspace=solution.workspace, verdict=solution.verdict), diagnosis), diagnosis
 
 
 def explain(

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gradrepair.model import Options, Reading, Verdict
-from gradrepair.repair._questions import branches, settled_faults
+from gradrepair.repair._questions import Branch, branches, settled_faults
 from gradrepair.source import Workspace
 from gradrepair.verify.diagnosis import Diagnosis
 from gradrepair.verify.proof import prove
@@ -12,24 +12,32 @@ from gradrepair.verify.proof import prove
 def judged(diagnosis: Diagnosis, patched: Workspace, options: Options) -> tuple[Verdict, Diagnosis]:
     """The verdict, and the diagnosis under whose meanings it was reached."""
     verdicts = []
-    for branch in branches(diagnosis, settled_faults, options.choose):
+    found = branches(diagnosis, lambda told: (settled_faults(told), told), options.choose)
+    for branch in found:
         verdict = _under_settled_meanings(branch.diagnosis, patched)
-        if verdict.proven and branch.answers and branch.name != options.choose:
+        if verdict.proven and len(branch.answers) > branch.given:
             meant = "; ".join(f"{answer.fault.question} {answer.meaning.answer}" for answer in branch.answers)
             return _if_meant(verdict, branch.name, meant), branch.diagnosis
         if verdict.proven:
             return verdict, branch.diagnosis
         verdicts.append(verdict)
-    verdict = next((verdict for verdict in verdicts if verdict.outcome == "undecided"), verdicts[0])
     if options.reading is None and options.choose is None:
-        for repair in settled_faults(diagnosis).repairs:
-            fault = repair.fault
-            for meaning in fault.meanings[len(fault.readings) :] if fault.readings else ():
-                other = _under_settled_meanings(told := diagnosis.told(meaning.name), patched)
-                if other.proven:
-                    against = f", though {fault.settled_by}" if fault.settled_by else ""
-                    return _if_meant(other, meaning.name, f"{meaning.answer}{against}"), told
-    return verdict, diagnosis
+        for branch in found:
+            if overruled := _against_the_evidence(branch, patched):
+                return overruled
+    return next((verdict for verdict in verdicts if verdict.outcome == "undecided"), verdicts[0]), diagnosis
+
+
+def _against_the_evidence(branch: Branch, patched: Workspace) -> tuple[Verdict, Diagnosis] | None:
+    """The verdict on a patch that is right under a meaning which nobody would have been asked about."""
+    answered = {answer.meaning for answer in branch.answers}
+    for fault in (repair.fault for repair in branch.result.repairs if repair.fault.meaning not in answered):
+        for meaning in fault.meanings[len(fault.readings) :] if fault.readings else ():
+            verdict = _under_settled_meanings(told := branch.diagnosis.told(meaning.name), patched)
+            if verdict.proven:
+                against = f", though {fault.settled_by}" if fault.settled_by else ""
+                return _if_meant(verdict, told.choosing(meaning.name), f"{meaning.answer}{against}"), told
+    return None
 
 
 def _if_meant(verdict: Verdict, name: str, meaning: str) -> Verdict:

@@ -6,10 +6,13 @@ from itertools import islice
 
 from gradrepair.model import Fault, GradrepairError, Meaning, Reading, Repair
 from gradrepair.repair.result import Answer, Choice, Result, choice_name
-from gradrepair.verify.agreement import compare
 from gradrepair.verify.diagnosis import Diagnosis
+from gradrepair.verify.reach import trains_alike
 
 _MOST_BRANCHES = 12
+
+Job = Callable[[Diagnosis], tuple[Result, Diagnosis]]
+"""Goes as far as the first open question. It also returns its last diagnosis, whose runs may be longer."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Branch:
     answers: tuple[Answer, ...]
     diagnosis: Diagnosis
     result: Result
+    given: int  # how many of the answers came from `--choose`
 
     @property
     def name(self) -> str:
@@ -35,8 +39,8 @@ def settled_faults(diagnosis: Diagnosis) -> Result:
     return Result(original, tuple(distinct.values()))
 
 
-def branches(diagnosis: Diagnosis, job: Callable[[Diagnosis], Result], choose: str | None) -> list[Branch]:
-    """Likeliest first. `job` goes as far as the first open question. The parts of `choose` answer the first ones."""
+def branches(diagnosis: Diagnosis, job: Job, choose: str | None) -> list[Branch]:
+    """Likeliest first. The parts of `choose` answer the first questions; those left over hold wherever they can."""
     names = choose.split("+") if choose else []
     if choose and len(names) == 1:
         asking = (repair.fault for repair in settled_faults(diagnosis).repairs if repair.fault.question)
@@ -44,25 +48,31 @@ def branches(diagnosis: Diagnosis, job: Callable[[Diagnosis], Result], choose: s
             diagnosis, names = diagnosis.told(choose), []  # a meaning that nobody would have asked about
 
     def explored(answers: tuple[Answer, ...], diagnosis: Diagnosis) -> Iterator[Branch]:
-        result = job(diagnosis)
+        result, diagnosis = job(diagnosis)
         fault = result.open_fault
+        if fault is None and (left_over := names[len(answers) :]):
+            del names[len(answers) :]
+            yield from explored(answers, diagnosis.told(*left_over))
+            return
         if fault is None:
-            yield Branch(answers, diagnosis, result)
+            yield Branch(answers, diagnosis, result, len(names))
             return
         for meaning in _named(fault, names[len(answers)]) if len(answers) < len(names) else fault.meanings:
-            yield from explored((*answers, Answer(fault, meaning)), diagnosis.answered(fault.question, meaning))
+            yield from explored((*answers, Answer(fault, meaning)), diagnosis.answered(fault, meaning))
 
     return list(islice(explored((), diagnosis), _MOST_BRANCHES))
 
 
-def decided(found: Sequence[Branch], diagnosis: Diagnosis, choose: str | None) -> Result:
+def decided(found: Sequence[Branch], diagnosis: Diagnosis) -> Result:
     """The one branch's repair, or the first's if all are proven and train alike; else the question with its choices."""
     first = found[0]
-    if len(found) == 1 and (not first.answers or first.name == choose):
+    if len(found) == 1:
         return first.result
     proven = [branch for branch in found if branch.result.proven]
+    # Runs that end before a fault begins would show no difference between its meanings.
+    runs, plain = max(found, key=_iterations).diagnosis.runs, diagnosis.plain
     gaps = [
-        compare(diagnosis.runs, proven[0].result.workspace, diagnosis.plain, diagnosis.run(branch.result.workspace))
+        trains_alike(runs, proven[0].result.workspace, plain, branch.result.workspace, plain, effects=True)
         for branch in proven[1:]
     ]
     if len(proven) == len(found) < _MOST_BRANCHES and all(gap.proven for gap in gaps):
@@ -76,8 +86,11 @@ def decided(found: Sequence[Branch], diagnosis: Diagnosis, choose: str | None) -
     if faults.open_fault is None:  # it showed only once an earlier fault was mended
         faults = replace(faults, repairs=(*faults.repairs, Repair(first.answers[0].fault)))
     unproven = tuple(Choice(branch.answers, branch.result) for branch in found if not branch.result.proven)
-    given = choose.count("+") + 1 if choose and first.name.startswith(f"{choose}+") else 0
-    return replace(faults, choices=tuple(choices), unproven_choices=unproven, answers_given=given)
+    return replace(faults, choices=tuple(choices), unproven_choices=unproven, answers_given=first.given)
+
+
+def _iterations(branch: Branch) -> int:
+    return branch.diagnosis.run(branch.diagnosis.runs.original).iterations
 
 
 def _settled_as_alike(branch: Branch) -> Result:

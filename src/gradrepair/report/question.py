@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from gradrepair.model import Fault, Meaning
-from gradrepair.repair.result import Choice, Result
+from gradrepair.repair.result import Answer, Choice, Result, choice_name
 from gradrepair.report import wording
 from gradrepair.report.terminal import choice_report
 from gradrepair.report.text import counted, one_line
@@ -42,6 +42,10 @@ class Question:
     def under(self, meaning: Meaning) -> list[Choice]:
         """The branches with this answer, the proven ones first."""
         return [branch for branch in self.branches if branch.answers[self.depth].meaning.name == meaning.name]
+
+    def name_of(self, meaning: Meaning) -> str:
+        """For `--choose`: the answers so far, and this one."""
+        return choice_name((*self.branches[0].answers[: self.depth], Answer(self.fault, meaning)))
 
     def choice_for(self, meaning: Meaning) -> Choice | None:
         """The likeliest proven repair with this answer."""

@@ -66,7 +66,7 @@ def _choice(choice: Choice, here: Path | None) -> _Object:
 
 def _alternative(other: Alternative, original: Workspace, here: Path | None) -> _Object:
     return {
-        "name": other.reading,
+        "name": other.name,
         "reading": other.reading,
         "distance": _number(other.distance),
         "repairs": [_candidate(candidate) for candidate in other.candidates],

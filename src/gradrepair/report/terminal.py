@@ -195,7 +195,7 @@ def _proof(result: Result) -> Iterator[Text]:
     for other in result.alternatives:
         edits = "; ".join(candidate.summary for candidate in other.candidates)
         distance = f"its gradients differ by {wording.percent(other.distance)}"
-        yield _detail(f"{edits} ({distance}; pick it with --choose {other.reading})", "also proven")
+        yield _detail(f"{edits} ({distance}; pick it with --choose {other.name})", "also proven")
         yield from _quoted_diff(result.workspace.unedited().with_contents(other.contents)) if other.contents else ()
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gradrepair.diagnose import Case, Trials, fault_of, settle
+from gradrepair.diagnose import Case, Trials, UsersWord, fault_of, settle
 from gradrepair.diagnose.meanings.recomputed import cancellation
 from gradrepair.model import Evidence, Fault, Reading, SourceError
 from gradrepair.model.facts import Facts, Family
@@ -46,7 +46,7 @@ def _settled(facts: Facts, walk: Walk, hazard: Hazard, scopes: Mapping[int, Scop
         trials = OrderFacts(old, [named for frame in scopes.get(old.backward.time, []) for named in frame])
         facts.old_graph, facts.evidence = trials.use(), Timeline(old, scopes).add_to(facts.evidence)
         facts.count = 2 if old.backward.repeats else 1
-    fault = settle(Case(facts, fault_of(facts), walk.project.workspace, trials), lambda question: chosen)
+    fault = settle(Case(facts, fault_of(facts), walk.project.workspace, trials), UsersWord.of(chosen))
     if Reading.RECOMPUTED in fault.readings and cancellation(facts, trials.uncancelled_fraction):  # as in a proof
         return replace(fault, readings=tuple(reading for reading in fault.readings if reading != Reading.RECOMPUTED))
     return fault

@@ -1,17 +1,17 @@
 """The faults of each version of the program, and the runs that `diagnose` needs to say what they mean."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gradrepair.diagnose import Case, Faults, Trials, settle, setup_for
-from gradrepair.model import Meaning, Reading
+from gradrepair.diagnose import Case, Faults, Trials, UsersWord, settle, setup_for
+from gradrepair.model import Fault, Meaning, Reading
 from gradrepair.probe.records import Setup, Updates
 from gradrepair.source import Workspace
 from gradrepair.verify import soundness
-from gradrepair.verify.agreement import compare
 from gradrepair.verify.observed import Observed, observed
+from gradrepair.verify.reach import trains_alike
 from gradrepair.verify.runs import Runs
 from gradrepair.verify.trace import Run
 
@@ -19,29 +19,32 @@ from gradrepair.verify.trace import Run
 class Diagnosis:
     def __init__(self, runs: Runs, plain: Setup, chosen: str | None) -> None:
         """`chosen` names a meaning, to be taken wherever it is possible."""
-        self._chosen = chosen
-        self._answers: Mapping[str, str] = {}  # from a question to the name of a meaning
+        self._word = UsersWord.of(chosen)
         self.runs = runs
         self.plain = plain
         self._present: dict[Hashable, list[Observed]] = {}
 
-    def answered(self, question: str, meaning: Meaning) -> "Diagnosis":
+    def answered(self, fault: Fault, meaning: Meaning) -> "Diagnosis":
         """The same runs, read as the user would have them with this answer."""
         other = copy(self)
-        other._answers = {**self._answers, question: meaning.name}
+        other._word = self._word.answering(fault, meaning.name)
         return other
 
     def on(self, runs: Runs) -> "Diagnosis":
         """Other runs of the program, with the same word from the user."""
-        other = Diagnosis(runs, self.plain, self._chosen)
-        other._answers = self._answers
+        other = Diagnosis(runs, self.plain, None)
+        other._word = self._word
         return other
 
-    def told(self, name: str) -> "Diagnosis":
-        """The same runs, with the meaning of this name wherever it is possible and no answer says otherwise."""
+    def told(self, *names: str) -> "Diagnosis":
+        """The same runs, with the meanings of these names wherever they are possible and no answer says otherwise."""
         other = copy(self)
-        other._chosen = name
+        other._word = replace(self._word, everywhere=(*names, *self._word.everywhere))
         return other
+
+    def choosing(self, name: str) -> str:
+        """What `--choose` needs in order to give the answers so far, and this meaning besides."""
+        return "+".join((*self._word.answers.values(), name))
 
     def run(self, workspace: Workspace) -> Run:
         return self.runs.get(workspace, self.plain)
@@ -65,7 +68,7 @@ class Diagnosis:
 
     def settled(self, workspace: Workspace, seen: Observed) -> Observed:
         """The fault with the readings that fit, or with a question, or with advice if it has no meaning."""
-        fault = settle(self._case(workspace, seen), lambda question: self._answers.get(question, self._chosen))
+        fault = settle(self._case(workspace, seen), self._word)
         return replace(seen, fault=fault)
 
     def _case(self, workspace: Workspace, seen: Observed) -> Case:
@@ -104,7 +107,7 @@ class Diagnosis:
             return found
         bridged = replace(self.plain, bridge_deliberate=True) if deliberate else self.plain
         left = replace(self.plain, bridge_deliberate=False) if deliberate else replace(self.plain, bridge_silent=False)
-        verdict = compare(self.runs, workspace, bridged, self.runs.get(workspace, left), effects=False)
+        verdict = trains_alike(self.runs, workspace, bridged, workspace, left)
         if verdict.proven:
             return [each for each in found if each not in silent]
         size = verdict.error if verdict.outcome == "wrong" and verdict.error else None
@@ -142,21 +145,22 @@ class _Trials(Trials):
         return None
 
     def trains_as_written(self, meaning: Meaning) -> bool | None:
-        diagnosis = self.diagnosis
-        reference = self._reference(meaning)
-        if soundness.failure(diagnosis.run(self.workspace), reference):
+        diagnosis, workspace = self.diagnosis, self.workspace
+        if soundness.failure(diagnosis.run(workspace), self._reference(meaning)):
             return None
-        verdict = compare(diagnosis.runs, self.workspace, diagnosis.plain, reference, effects=False)
+        verdict = trains_alike(diagnosis.runs, workspace, diagnosis.plain, workspace, self._setup(meaning))
         return None if verdict.outcome == "undecided" else verdict.proven
 
     def term_needs_created_graph(self, meaning: Meaning) -> bool | None:
         return any(trace.term_needs_created_graph for trace in self._reference(meaning).traces)
 
     def _reference(self, meaning: Meaning) -> Run:
-        """The run in which this fault alone has the meaning."""
+        return self.diagnosis.runs.get(self.workspace, self._setup(meaning))
+
+    def _setup(self, meaning: Meaning) -> Setup:
+        """For a run in which this fault alone has the meaning."""
         case = Case(self.seen.facts, self.seen.fault.answered(meaning), self.workspace)
-        setup = setup_for(self.diagnosis.plain, {meaning.reading: Faults([case.facts], lambda: [case])})
-        return self.diagnosis.runs.get(self.workspace, setup)
+        return setup_for(self.diagnosis.plain, {meaning.reading: Faults([case.facts], lambda: [case])})
 
 
 def _is_trained(updates: Updates | None, since_backward: int) -> bool:

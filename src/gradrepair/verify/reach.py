@@ -13,6 +13,20 @@ from gradrepair.verify.agreement import compare
 from gradrepair.verify.runs import Runs
 
 
+def trains_alike(
+    runs: Runs, one: Workspace, its_setup: Setup, other: Workspace, others_setup: Setup, *, effects: bool = False
+) -> Verdict:
+    """Proven if two programs have the same gradients, also once the muted terms of either have a weight."""
+    verdict = compare(runs, one, its_setup, runs.get(other, others_setup), effects=effects)
+    if not verdict.proven:
+        return verdict
+    return (
+        reach_difference(runs, one, its_setup, other, others_setup)
+        or reach_difference(runs, other, others_setup, one, its_setup)
+        or verdict
+    )
+
+
 def reach_difference(
     runs: Runs, before: Workspace, reference: Setup, after: Workspace, candidate: Setup
 ) -> Verdict | None:

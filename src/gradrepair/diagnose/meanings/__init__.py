@@ -3,8 +3,8 @@
 Every meaning that a fault may have is listed first. A rule may only settle the question, from positive evidence.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from gradrepair.diagnose.case import Case, Faults, Opinion, Possible, RuledOut
@@ -44,11 +44,26 @@ _MODULES: tuple[_Module, ...] = (
     separated,
 )
 
-UsersWord = Callable[[str], str | None]
-"""From the question that a fault poses to the name of the meaning that the user has chosen, if any."""
+
+@dataclass(frozen=True)
+class UsersWord:
+    """The names of the meanings that the user has chosen."""
+
+    everywhere: tuple[str, ...] = ()  # the first that a fault may have is taken, whatever the evidence
+    answers: Mapping[Hashable, str] = field(default_factory=dict)  # each only for the faults that ask its question
+
+    @classmethod
+    def of(cls, name: str | None) -> "UsersWord":
+        return cls((name,) if name else ())
+
+    def answering(self, fault: Fault, name: str) -> "UsersWord":
+        return replace(self, answers={**self.answers, _asked(fault): name})
 
 
-def settle(case: Case, chosen: UsersWord = lambda question: None) -> Fault:
+_SILENCE = UsersWord()
+
+
+def settle(case: Case, word: UsersWord = _SILENCE) -> Fault:
     """The fault with its meanings, and with either the readings that fit or an open question.
 
     This is decided before any edit is tried, so that a transform that fails never lets another meaning through.
@@ -63,14 +78,20 @@ def settle(case: Case, chosen: UsersWord = lambda question: None) -> Fault:
     if not possible:
         return replace(fault, advice=next((opinion.advice or opinion.evidence for opinion in ruled_out), ""))
     question = next((one.question for one in possible if one.question), "What is the program meant to do here?")
-    if picked := _named(possible, chosen(question)):
-        return replace(fault.answered(picked.meaning), kind=picked.kind or kind)
     first, *others = [one for one in possible if not one.is_variant] or possible
-    if others and (not first.evidence or others[0].evidence):
-        return replace(fault, question=question)
+    asking = replace(fault, question=question) if others and (not first.evidence or others[0].evidence) else None
+    for name in (word.answers.get(_asked(asking)) if asking else None, *word.everywhere):
+        if picked := _named(possible, name):
+            return replace(fault.answered(picked.meaning), kind=picked.kind or kind)
+    if asking:
+        return asking
     variants = (one.meaning.reading for one in possible if one.is_variant and not one.needs_word and one is not first)
     evidence = first.evidence or next((opinion.evidence for opinion in ruled_out), "")
     return replace(fault, kind=first.kind or kind, readings=(first.meaning.reading, *variants), settled_by=evidence)
+
+
+def _asked(fault: Fault) -> Hashable:
+    return fault.question, frozenset(meaning.name for meaning in fault.meanings)
 
 
 def _in_the_questions_words(possible: list[Possible]) -> list[Possible]:
