@@ -26,6 +26,11 @@ class Site:
     def has_columns(self) -> bool:
         return self.end_column > 0
 
+    @property
+    def code_name(self) -> str:
+        """The file name that Python's code objects have here."""
+        return self.path if self.cell is None else f"{self.path}#cell{self.cell}"
+
 
 Stack = tuple[Site, ...]
 """The user's own frames, outermost first. Frames of the standard library and installed packages are left out."""

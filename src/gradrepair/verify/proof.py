@@ -14,7 +14,7 @@ from gradrepair.verify.conditions import Coverage, Patch, refusals
 from gradrepair.verify.diagnosis import Diagnosis
 from gradrepair.verify.observed import Observed, observed
 from gradrepair.verify.reach import reach_difference
-from gradrepair.verify.runs import Runs, code_name
+from gradrepair.verify.runs import Runs
 from gradrepair.verify.trace import Run
 
 
@@ -68,7 +68,7 @@ def _held_to_conditions(verdict: Verdict, patch: Patch, coverage: Coverage | Non
 
 def _untaken(runs: Runs, edited: Workspace, run: Run) -> tuple[Site, ...]:
     sites = runs.edited(edited)
-    return tuple(site for site in sites if all((code_name(site), site.line) in each.untaken for each in run.traces))
+    return tuple(site for site in sites if all((site.code_name, site.line) in each.untaken for each in run.traces))
 
 
 def judge_edit(

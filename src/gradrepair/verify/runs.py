@@ -94,7 +94,7 @@ class Runs:
 
     def _run(self, workspace: Workspace, setup: Setup, identity: Hashable) -> Run:
         """Run the program, and again for as long as a run shows that its plan lacked something."""
-        spans = [(code_name(site), site.line, site.end_line) for site in self.edited(workspace)]
+        spans = [(site.code_name, site.line, site.end_line) for site in self.edited(workspace)]
         follows = not (setup.frozen or setup.jitter or setup.unmute)
         granted, first_count = self._escalations.get(identity, Escalations()), self.count
 
@@ -138,11 +138,6 @@ class Runs:
         sites = workspace.changed_statements(self.original)
         lines = (workspace.unit(site).lines[site.line - 1] for site in sites)
         return [site for site, line in zip(sites, lines, strict=True) if not re.match(r"\s*(import|from)\s", line)]
-
-
-def code_name(site: Site) -> str:
-    """The file name that Python's code objects have for a site."""
-    return site.path if site.cell is None else f"{site.path}#cell{site.cell}"
 
 
 def _read(outcome: Outcome) -> Run:

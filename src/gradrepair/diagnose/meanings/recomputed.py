@@ -71,7 +71,7 @@ def _emptying(cache: Cache) -> Restart:
     site, owner = cache.flow.unit.site(cache.lookup or cache.guard), cache.flow.unit.parent(cache.flow.scope)
     attributes = (path.replace("self", getattr(owner, "name", "object"), 1) for path in cache.paths if "." in path)
     return Restart(
-        path=site.path if site.cell is None else f"{site.path}#cell{site.cell}",
+        path=site.code_name,
         first_line=site.line,
         last_line=site.end_line,
         variables=tuple(path for path in cache.paths if "." not in path),

@@ -52,7 +52,7 @@ def _restart(state: CarriedState, start: FreshStart) -> Restart:
     site = start.place.unit.site(start.place.statement)
     attributes = [holder.key for holder in start.holders if holder.attribute]
     return Restart(
-        path=site.path if site.cell is None else f"{site.path}#cell{site.cell}",
+        path=site.code_name,
         first_line=site.line,
         last_line=site.end_line,
         after=start.after,

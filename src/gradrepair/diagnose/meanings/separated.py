@@ -68,8 +68,7 @@ def reference(setup: Setup, faults: Faults) -> Setup:
             of_leaves.add(case.facts.write_key)
         elif shared and shared.variable:
             site = shared.write.unit.site(shared.write.statement)
-            path = site.path if site.cell is None else f"{site.path}#cell{site.cell}"
-            restarts.add(Restart(path, site.line, site.end_line, cloned=shared.variable))
+            restarts.add(Restart(site.code_name, site.line, site.end_line, cloned=shared.variable))
         else:
             keys.add(case.facts.write_key)
     return replace(
