@@ -51,6 +51,6 @@ def test_a_child_that_runs_out_of_memory_advises_a_restart(monkeypatch, tmp_path
     monkeypatch.setenv("GRADREPAIR_COLD", "1")
 
     with pytest.raises(GradrepairError, match="ran out of memory") as raised:
-        magic._repair([(1, "bytearray(2**60)")], {})
+        magic._repair([(1, "bytearray(2**60)")], {}, "")
 
     assert any("Restart" in note for note in raised.value.__notes__)

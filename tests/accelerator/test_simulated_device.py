@@ -38,6 +38,7 @@ def repair(simulated_device, project):
     return on_device
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transform", sorted(ONE_FOR_EACH_TRANSFORM))
 def test_each_transform_makes_the_same_edit(transform, repair):
     example = ONE_FOR_EACH_TRANSFORM[transform]
