@@ -388,3 +388,122 @@ def test_an_installed_function_that_only_asks_for_sizes_gives_no_view(lines, hol
     (tmp_path / "masks.py").write_text(MASKS)
     source = "import masks\n" + network(MADE, *lines, *SPELLED_OUT, "return h, g")
     assert (refusal(source, import_path=(str(tmp_path),)) == "") == holds
+
+
+SETTER = "def set_fc(self, layer): self.fc = layer"
+
+
+@pytest.mark.parametrize(
+    ("method", "use", "holds"),
+    [
+        (SETTER, "", True),
+        (SETTER, "class Outer:\n    def set_fc(self, new): self.net.set_fc(new)", True),
+        (SETTER, "class Outer:\n    def set_fc(self, new): self.net.set_fc(nn.Identity())", False),
+        (SETTER, "model.set_fc(nn.Identity())", False),
+        (SETTER, "later(model.set_fc)", False),
+        (SETTER, "getattr(model, 'set_fc')(nn.Identity())", False),
+        (SETTER, "getattr(model, f'set_{part}')(nn.Identity())", False),
+        (f"@fc_of.setter\n    {SETTER}", "", False),
+        ("def set_fc(self, layer=nn.Identity()): self.fc = layer", "", False),
+        ("def on_test_start(self): self.fc = nn.Identity()", "", False),
+    ],
+)
+def test_a_setter_that_nothing_names_replaces_no_layer(method, use, holds):
+    source = network("h = self.fc(x)", *SPELLED_OUT, "return h, x", use=["model(torch.ones(4))", use])
+    assert (refusal(source.replace("    def forward", f"    {method}\n    def forward")) == "") == holds
+
+
+@pytest.mark.parametrize(
+    ("base", "signature", "holds"),
+    [
+        ("nn.Module", "x", True),
+        ("nn.Module", "x, scale", False),
+        ("nn.Module", "x, **options", False),
+        ("layers.Checkpointed", "x", False),
+    ],
+)
+def test_a_module_that_refuses_the_keywords_is_not_the_one_called(base, signature, holds):
+    modules = (
+        f"class Passing({base}):\n    def forward(self, {signature}): return x\n"
+        "class Scaling(nn.Module):\n    def forward(self, x, scale): return x * scale\n"
+    )
+    init = ["self.parts = nn.ModuleList([Scaling(), Passing()])"]
+    source = network("h = self.parts[0](x, scale=2)", *SPELLED_OUT, "return h, x", init=init)
+    assert (refusal(modules + source) == "") == holds
+
+
+@pytest.mark.parametrize(
+    ("layer", "called", "holds"),
+    [
+        ("nn.LayerNorm(4)", "self.parts[name]", True),
+        ("nn.Identity()", "self.parts[name]", False),
+        ("nn.LayerNorm(4)", "self.parts", False),
+    ],
+)
+def test_a_layer_that_is_stored_by_key_is_known_but_its_place_is_not(layer, called, holds):
+    init = ["parts = nn.Sequential(nn.Linear(4, 4))", f"parts[name] = {layer}", "self.parts = parts"]
+    assert (refusal(network(f"h = {called}(x)", *SPELLED_OUT, "return h, x", init=init)) == "") == holds
+
+
+@pytest.mark.parametrize(("called", "holds"), [("fc", True), ("drop", False)])
+def test_a_pair_from_zip_may_be_unpacked_later(called, holds):
+    loop = ["for place, pair in enumerate(zip([self.fc], [nn.Dropout()])):", "    fc, drop = pair"]
+    body = [*loop, *(f"    {line}" for line in (f"h = {called}(x)", *SPELLED_OUT)), "return h, x"]
+    assert (refusal(network(*body)) == "") == holds
+
+
+@pytest.mark.parametrize(
+    ("use", "holds"),
+    [("", True), ("Stem(nn.Identity)", False), ("Stem(**options)", False), ("partial(Stem, make=nn.Identity)", False)],
+)
+def test_an_option_that_no_caller_passes_stays_none(use, holds):
+    stem = (
+        "class Stem(nn.Module):\n"
+        "    def __init__(self, make=None): self.layer = make() if make else nn.Linear(4, 4)\n"
+        "    def forward(self, x): return self.layer(x)\n"
+    )
+    source = network("h = self.stem(x)", *SPELLED_OUT, "return h, x", init=["self.stem = Stem()", use])
+    assert (refusal(stem + source) == "") == holds
+
+
+@pytest.mark.parametrize(
+    ("store", "holds"),
+    [
+        ("h[mask] = self.token.to(h.dtype)", True),
+        ("h[mask] = self.token", False),
+        ("h[key] = self.token.to(h.dtype)", False),
+    ],
+)
+def test_a_tensor_copies_what_is_stored_under_a_mask(store, holds):
+    assert (
+        refusal(network("h = self.fc(x)", "mask = torch.tensor(x)", store, *SPELLED_OUT, "return h")) == ""
+    ) == holds
+
+
+@pytest.mark.parametrize(
+    ("inside", "outside", "holds"),
+    [
+        ("outputs.append(x * 3)", "pass", True),
+        ("outputs.append(a.t())", "pass", False),
+        ("outputs.insert(0, x)", "pass", False),
+        ("outputs.append(x)", "results.reverse()", False),
+        ("outputs.append(x)", "del results[0]", False),
+    ],
+)
+def test_the_first_element_of_a_list_that_only_grows_is_told_from_the_rest(inside, outside, holds):
+    source = f"""
+        class Block(nn.Module):
+            def attend(self, x):
+                a = x * 2
+                outputs = [a]
+                {inside}
+                return outputs
+            def forward(self, x):
+                results = self.attend(x)
+                {outside}
+                h = results[0]
+                - h += 1
+                + h = h + 1
+                return h, results[1:], x
+    """
+    assert (refusal(source) == "") == holds

@@ -133,3 +133,23 @@ def test_a_cast_back_to_the_dtype_that_a_tensor_had_brings_in_none(test, holds):
 )
 def test_a_layer_gives_the_dtype_of_its_input(by, later, holds):
     assert (scaled(TRAIN, later, by=by) == "") == holds
+
+
+@pytest.mark.parametrize(
+    ("given", "holds"),
+    [("had = w.dtype", True), ("had = args.dtype", False), ("had = w.dtype\nif late:\n    had = args.kind", False)],
+)
+def test_the_dtype_that_a_tensor_had_may_be_kept_in_a_variable(given, holds):
+    later = f"w = torch.bmm(X, X)\n{given}\nmodel(X, M.to(torch.bfloat16 if had == torch.bfloat16 else torch.float32))"
+    assert (scaled(TRAIN, later) == "") == holds
+
+
+def test_complex64_matters_to_a_copy_but_not_to_arithmetic():
+    later = "model(X, M.to(torch.complex64))"
+    assert scaled(TRAIN, later) == ""
+    assert "dtype" in scaled(TRAIN, later.replace("64", "128"))
+    assert "dtype" in scaled("model.double()", TRAIN, f"if late:\n    {later}", finished=True)
+    body = [MADE, "- h.copy_(h * mask)", "+ h = h * mask", "return h"]
+    assert "dtype" in refusal(
+        network(*body, signature="x, mask", use=[TRAIN, later]), stack=[TRAIN, "h.copy_(h * mask)"]
+    )

@@ -12,6 +12,7 @@ from itertools import pairwise
 
 from gradrepair.analysis.access import Function, callee, dotted, root
 from gradrepair.analysis.project import Project, Scope
+from gradrepair.analysis.signatures import is_in_an_unused_setter, is_only_called, refuses_a_keyword
 
 _DEEPEST = 24  # variables followed at once
 _CUSTOMARY = {"F": "torch.nn.functional", "nn": "torch.nn", "np": "numpy", "torch": "torch"}
@@ -87,11 +88,14 @@ class Foreign:
 class Unknown:
     """It may be anything, also an object of the project."""
 
+    is_only_the_order: bool = False  # within a series: its members are known, but not their places
+
 
 Thing = Code | Class | Instance | Layer | Series | Library | Foreign | Unknown | Scope  # a scope is an imported file
 Things = frozenset[Thing]
 _NOTHING: Things = frozenset()
 _UNKNOWN: Things = frozenset({Unknown()})
+_UNORDERED: Things = frozenset({Unknown(is_only_the_order=True)})
 _FOREIGN: Things = frozenset({Foreign()})
 
 
@@ -101,7 +105,7 @@ def _union(sets: Iterable[Things]) -> Things:
 
 def members(things: Things) -> Things:
     """What indexing them or looping over them may give."""
-    series = (thing.members for thing in things if isinstance(thing, Series))
+    series = (thing.members - _UNORDERED for thing in things if isinstance(thing, Series))
     others = (_FOREIGN if isinstance(t, Library | Foreign) else _UNKNOWN for t in things if not isinstance(t, Series))
     return _union([*series, *others])
 
@@ -121,7 +125,10 @@ class Callables:
 
     def called_by(self, call: ast.Call) -> Things:
         """Instances stand for their `forward`. A method that the project does not define gives `Foreign`."""
-        return self.meaning(call.func) or _UNKNOWN
+        things = self.meaning(call.func)
+        if len(things) > 1 and call.keywords and all(isinstance(thing, Instance | Layer) for thing in things):
+            things = frozenset(thing for thing in things if not self._refuses(thing, call)) or things
+        return things or _UNKNOWN
 
     def meaning(self, node: ast.expr) -> Things:
         match node:
@@ -138,6 +145,8 @@ class Callables:
                 return frozenset(Series((part,)) if isinstance(part, Series) else part for part in parts)
             case ast.Subscript(value=whole):
                 return members(self.meaning(whole))
+            case ast.IfExp(test=ast.Name() as option) if self._is_left_at_none(option):
+                return self.meaning(node.orelse)
             case ast.IfExp():
                 return self.meaning(node.body) | self.meaning(node.orelse)
             case ast.BoolOp(values=values):
@@ -164,6 +173,29 @@ class Callables:
 
     def is_self(self, node: ast.expr) -> bool:
         return isinstance(node, ast.Name) and node.id == self.project.scope(node).self_name
+
+    def _refuses(self, module: Thing, call: ast.Call) -> bool:
+        """Its `forward` lacks a keyword of the call, and no hook or installed base class could take that out."""
+        if not isinstance(module, Instance) or self._may_change_keywords:
+            return False
+        lineage = self._lineage(module.node)
+        bases = {ast.unparse(base) for kind in lineage for base in kind.bases} - {kind.name for kind in lineage}
+        if bases - {"nn.Module", "torch.nn.Module"} or any(kind.decorator_list for kind in lineage):
+            return False
+        functions = [code.scope.node for code in self.forwards(module.node)]
+        return bool(functions) and all(function and refuses_a_keyword(function, call) for function in functions)
+
+    def _is_left_at_none(self, option: ast.Name) -> bool:
+        """It is a constructor's parameter with the default None, and no call of the class passes it."""
+        scope = self.project.scope(option)
+        match scope.bindings.get(option.id), scope.node, scope.owner:
+            case [ast.arg()], ast.FunctionDef(name="__init__") as function, ast.ClassDef(name=name) as kind:
+                default, calls = default_value(function, option.id), self.project.calls_of(name)
+                is_passed = any(option.id in arguments(call, Code(scope, bound=True)) for call in calls)
+                is_none = isinstance(default, ast.Constant) and default.value is None
+                is_passed |= any(map(_may_name_its_class, ast.walk(kind)))
+                return is_none and bool(calls) and not is_passed and is_only_called(self.project, name)
+        return False
 
     def _remembered(self, key: Hashable, compute: Callable[[], Things]) -> Things:
         """`model = model.to(device)` adds nothing to `model`. What is found within such a cycle is not yet whole."""
@@ -228,8 +260,9 @@ class Callables:
                 return self._spread(value)
             case ast.Attribute(attr=name), ast.Call(args=[*_, value]) if name in _ADD_A_MEMBER:
                 return [self.meaning(value) | (_UNKNOWN if name == "insert" else _NOTHING)]
-            case ast.Subscript(ctx=ast.Store()), ast.Assign(value=value):
-                return [self.meaning(value) | _UNKNOWN]  # its place in the series is not known
+            case ast.Subscript(ctx=ast.Store(), slice=index), ast.Assign(value=value):
+                things = self.meaning(value)
+                return [things | (_UNORDERED if things and not isinstance(index, ast.Slice) else _UNKNOWN)]
         return []
 
     def _bound(self, node: ast.AST) -> Things:
@@ -257,12 +290,29 @@ class Callables:
         match self.project.parent(targets):
             case ast.Assign(value=ast.Tuple(elts=values)) if len(values) == len(targets.elts):
                 return self.meaning(values[place])
-            case ast.For(iter=ast.Call() as call) | ast.comprehension(iter=ast.Call() as call):
-                if callee(call) == "enumerate" and call.args:
-                    return members(self.meaning(call.args[0])) if place else _NOTHING
-                if callee(call) == "zip" and len(call.args) == len(targets.elts):
-                    return members(self.meaning(call.args[place]))
-        return with_members(members(self._bound(targets)))
+        if whole := self._looped_over(targets.elts[place]):
+            return members(self.meaning(whole))
+        is_a_count = not place and callee(self._looped_over(targets) or targets) == "enumerate"
+        return _NOTHING if is_a_count else with_members(members(self._bound(targets)))
+
+    def _looped_over(self, target: ast.AST) -> ast.expr | None:
+        """The expression whose items a loop gives to the target, also through `enumerate` and `zip`."""
+        match parent := self.project.parent(target):
+            case ast.For(iter=whole) | ast.comprehension(iter=whole):
+                return whole
+            case ast.Assign(value=ast.Name(id=name)):
+                match self.project.scope(target).bindings.get(name):
+                    case [binding] if isinstance(self.project.statement(binding), ast.For):
+                        return self._looped_over(binding)
+            case ast.Tuple(elts=targets) | ast.List(elts=targets) if isinstance(
+                call := self._looped_over(parent), ast.Call
+            ):
+                place = targets.index(target)  # type: ignore[arg-type]
+                if callee(call) == "enumerate" and call.args and place:
+                    return call.args[0]
+                if callee(call) == "zip" and len(call.args) == len(targets):
+                    return None if isinstance(call.args[place], ast.Starred) else call.args[place]
+        return None
 
     def _imported(self, alias: ast.AST) -> Things:
         statement = self.project.parent(alias)
@@ -354,7 +404,10 @@ class Callables:
                 if family is None or not own or self.project.scope(node).enclosing_class in family:
                     uses += [node] if own or family is None else []
                     bindings += [node] if isinstance(node.ctx, ast.Store) else []
-        return self._held(bindings, uses) | found
+        used = [node for node in bindings if not is_in_an_unused_setter(self.project, node)]
+        given = self._held(used, uses)
+        are_layers = bool(given) and all(isinstance(thing, Layer) for thing in given)
+        return (given if are_layers or used == bindings else self._held(bindings, uses)) | found
 
     def _method(self, function: Function) -> Code:
         scope = self.project.scope_opened_by(function)
@@ -468,12 +521,21 @@ class Callables:
         return parent if isinstance(parent, ast.ClassDef) and node in parent.bases else None
 
     @cached_property
+    def _may_change_keywords(self) -> bool:
+        """Somewhere, a hook is given a module's keywords, or a `forward` is replaced."""
+        return bool(self.project.files_with(r"with_kwargs|\bforward *=[^=]|[\"']forward[\"']"))
+
+    @cached_property
     def sets_flags(self) -> bool:
         """Somewhere, the project assigns to a layer's `inplace`."""
         stores = (node for node in self.project.mentions("inplace") if isinstance(node, ast.Attribute))
         return any(isinstance(node.ctx, ast.Store) and not self.is_self(node.value) for node in stores) or bool(
             self.project.files_with(r"setattr\(.*inplace")
         )
+
+
+def _may_name_its_class(node: ast.AST) -> bool:
+    return getattr(node, "id", getattr(node, "attr", "")) in ("__class__", "classmethod", "type")
 
 
 def _names_its_layers(argument: ast.expr) -> bool:

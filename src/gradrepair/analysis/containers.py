@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from gradrepair.analysis.access import callee, dotted, reads, root
 from gradrepair.analysis.callables import Callables, Instance, Layer
 from gradrepair.analysis.project import Project
+from gradrepair.analysis.signatures import is_only_called
 from gradrepair.analysis.torch_names import MAKE_A_NEW_TENSOR, WHOLE_VIEWS
 
 _LITERALS = (ast.List, ast.Tuple, ast.Set, ast.Dict, ast.ListComp, ast.SetComp, ast.DictComp)
@@ -43,7 +44,51 @@ def indexes_a_tensor(project: Project, node: ast.Subscript) -> bool:
         return False
     values = values_given(project, node.value)
     is_tensor = bool(values) and all(map(makes_a_tensor, values))
-    return is_tensor or isinstance(node.slice, ast.Slice | ast.Tuple | ast.Compare)
+    return is_tensor or isinstance(node.slice, ast.Slice | ast.Tuple | ast.Compare) or _is_masked(project, node)
+
+
+def _is_masked(project: Project, node: ast.Subscript) -> bool:
+    """As in `x[mask] = y.to(x.dtype)`: a list has no dtype, and a dictionary of tensors is not indexed by one."""
+    statement = project.statement(node)
+    has_a_dtype = isinstance(statement, ast.Assign) and f"{dotted(node.value)}.dtype" in map(
+        dotted, getattr(statement.value, "args", ())
+    )
+    if not has_a_dtype or project.mentions("__setitem__"):
+        return False
+    makers = (dotted(each.func) for each in values_given(project, node.slice) if isinstance(each, ast.Call))
+    return any(maker == f"torch.{word}" for maker in makers for word in MAKE_A_NEW_TENSOR)
+
+
+def keeps_its_first_element(project: Project, node: ast.expr | None) -> bool:
+    """It names a list that is only appended to and returned, and that the function's callers only index."""
+    if not isinstance(node, ast.Name):
+        return False
+    scope = project.scope(node)
+    match [project.parent(store) for store in scope.bindings.get(node.id, ())]:
+        case [ast.Assign(targets=[_], value=ast.List(elts=[first, *_]))] if not isinstance(first, ast.Starred):
+            users = (project.parent(use) for use in _uses(project, node))
+            only_grows = all(isinstance(user, ast.Return) or getattr(user, "attr", "") == "append" for user in users)
+            return only_grows and _is_result_only_indexed(project, scope.name)
+    return False
+
+
+def _is_result_only_indexed(project: Project, function: str) -> bool:
+    def is_only_indexed(call: ast.Call) -> bool:
+        match project.parent(call):
+            case ast.Assign(targets=[ast.Name() as result]) if project.scope(call).node:
+                users = map(project.parent, _uses(project, result))
+                return all(isinstance(user, ast.Subscript) and isinstance(user.ctx, ast.Load) for user in users)
+        return False
+
+    calls = project.calls_of(function) if function not in ("", "forward", "__call__") else []
+    return bool(calls) and is_only_called(project, function) and all(map(is_only_indexed, calls))
+
+
+def _uses(project: Project, variable: ast.Name) -> list[ast.Name]:
+    """Where the variable is read."""
+    home = project.scope(variable).home_of(variable.id)
+    names = (node for node in project.scope(variable).file.mentions[variable.id] if isinstance(node, ast.Name))
+    return [name for name in names if isinstance(name.ctx, ast.Load) and project.scope(name).home_of(name.id) is home]
 
 
 def is_a_setting(callables: Callables, node: ast.expr) -> bool:

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from gradrepair.analysis.access import callee, dotted, root, same
+from gradrepair.analysis.access import callee, dotted, parameters, root, same
 from gradrepair.analysis.callables import Callables, Code, Instance, Layer, Series
 from gradrepair.analysis.containers import makes_a_tensor, values_given
 from gradrepair.analysis.project import Project
@@ -79,11 +79,39 @@ def _is_there_already(project: Project, node: ast.AST) -> bool:
             is_conjunction = isinstance(outer.test, ast.BoolOp) and isinstance(outer.test.op, ast.And)
             for test in getattr(outer.test, "values", []) if is_conjunction else [outer.test]:
                 match test:
-                    case ast.Compare(ast.Attribute(ast.Name() as tensor, "dtype"), [ast.Eq() | ast.Is()], [dtype]):
-                        if same(dtype, node) and any(map(makes_a_tensor, values_given(project, tensor))):
+                    case ast.Compare(tested, [ast.Eq() | ast.Is()], [dtype]):
+                        if same(dtype, node) and _is_dtype_of_a_tensor(project, tested):
                             return True
         inner = outer
     return False
+
+
+def _is_dtype_of_a_tensor(project: Project, node: ast.expr, depth: int = 2) -> bool:
+    """It is `x.dtype`, or a variable or an attribute of `self` or `ctx` that is given nothing else."""
+    scope = project.scope(node)
+    stores: list[ast.AST] = []
+    match node:
+        case ast.Attribute(ast.Name() as tensor, "dtype"):
+            return any(map(makes_a_tensor, values_given(project, tensor)))
+        case ast.Name(id=name):
+            stores = scope.bindings.get(name, [])
+        case ast.Attribute(ast.Name(id=owner), name) if scope.owner and scope.node:
+            if [owner] == parameters(scope.node)[:1]:
+                stores = [each for each in project.mentions(name) if _may_set_an_attribute(project, each)]
+    assignments = [project.parent(store) for store in stores] if depth else []
+    return bool(assignments) and all(
+        isinstance(each, ast.Assign) and _is_dtype_of_a_tensor(project, each.value, depth - 1) for each in assignments
+    )
+
+
+def _may_set_an_attribute(project: Project, node: ast.AST) -> bool:
+    if isinstance(node, ast.Attribute):
+        return isinstance(node.ctx, ast.Store)
+    return isinstance(project.parent(project.statement(node)), ast.ClassDef)
+
+
+def is_complex64(node: ast.AST) -> bool:
+    return isinstance(node, ast.Attribute) and node.attr in ("cfloat", "complex64")
 
 
 def _converts_a_module(callables: Callables, call: ast.Call) -> bool:

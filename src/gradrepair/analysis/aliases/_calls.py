@@ -25,6 +25,7 @@ from gradrepair.analysis.callables import (
 from gradrepair.analysis.containers import (
     is_a_setting,
     is_collection,
+    keeps_its_first_element,
 )
 from gradrepair.analysis.torch_names import (
     CONVERSIONS,
@@ -226,6 +227,9 @@ class Calls(Holders, ABC):
             return self._set_attribute(call)
         if self._callables.is_self(node.func.value) or callee(node.func.value) == "super":
             return self._foreign(call.given, node, call)
+        if name == "append" and keeps_its_first_element(self._project, node.func.value):
+            self._put(frozenset(each for each in call.receiver if each.kind is Kind.REST) or call.receiver, call.given)
+            return NEW
         collects = is_collection(self._project, node.func.value)
         if not collects and (known := self._operation(call, call.receiver, name)) is not None:
             if name == "add" and isinstance(self._project.parent(node), ast.Expr):

@@ -17,6 +17,7 @@ from gradrepair.analysis.callables import (
 from gradrepair.analysis.containers import (
     indexes_a_tensor,
     is_tuple,
+    keeps_its_first_element,
     may_be_collection,
 )
 from gradrepair.analysis.project import Scope
@@ -91,6 +92,12 @@ class Expressions(Calls):
                 parts = [self._value(element) for element in elements]
                 if is_plain_tuple(node):
                     self._parts[node] = parts
+                elif (
+                    isinstance(assignment := self._project.parent(node), ast.Assign)
+                    and node is assignment.value
+                    and keeps_its_first_element(self._project, assignment.targets[0])
+                ):
+                    self._parts[node] = first_and_rest(parts)
                 return union(parts)
             case ast.Dict(keys=keys, values=values):
                 self._read_all(filter(None, keys))

@@ -7,7 +7,7 @@ from itertools import count
 from gradrepair.analysis.access import dotted, integer, parameters
 from gradrepair.analysis.aliases._questions import COPY, ORIGINAL, Noticed, Question, World
 from gradrepair.analysis.aliases._sharing import NEW, Holder, Kind, Sharing, Value
-from gradrepair.analysis.containers import is_tuple
+from gradrepair.analysis.containers import is_tuple, keeps_its_first_element
 from gradrepair.analysis.project import Scope
 
 
@@ -42,12 +42,14 @@ class Holders:
         return {name for name in names if scope.node and self._is_only_assigned(name)}
 
     def _is_only_assigned(self, name: str) -> bool:
-        """Only `name = ...` of a call or a tuple binds it, and no inner function uses it."""
+        """Only `name = ...` of a call, a tuple or a list that only grows binds it, and no inner function uses it."""
         assignments = [self._project.parent(node) for node in self._scope.bindings.get(name, ())]
         are_plain = all(
             isinstance(each, ast.Assign) and (isinstance(each.value, ast.Call) or is_tuple(self._project, each.value))
             for each in assignments
         )
+        stores = (node for node in self._scope.bindings.get(name, ()) if isinstance(node, ast.Name))
+        are_plain |= keeps_its_first_element(self._project, next(stores, None))
         return bool(assignments) and are_plain and not self._is_captured(self._variable(name))
 
     def _is_outer(self, holder: Holder) -> bool:

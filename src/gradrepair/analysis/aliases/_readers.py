@@ -161,7 +161,7 @@ class Aliases:
                 case Instance(node=kind):
                     yield from (code.scope for code in self.callables.forwards(kind))
                 case Unknown():
-                    yield thing
+                    yield Unknown()
                 case Class(node=kind):
                     yield from (code.scope for code in self.callables.methods(kind, "__init__"))
 

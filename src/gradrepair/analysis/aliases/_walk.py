@@ -19,6 +19,7 @@ from gradrepair.analysis.containers import (
     indexes_a_tensor,
     is_collection,
     is_tuple,
+    keeps_its_first_element,
     may_be_collection,
     values_given,
 )
@@ -37,7 +38,9 @@ class Walk(Expressions):
         returns = [node.value for node in scope.nodes if isinstance(node, ast.Return)]
         lengths = {len(value.elts) if is_plain_tuple(value) else 0 for value in returns}  # type: ignore[union-attr]
         self._places = lengths.pop() if len(lengths) == 1 else 0
-        self._any_length = not self._places and any(is_tuple(self._project, value) for value in returns)
+        self._any_length = not self._places and any(
+            is_tuple(self._project, value) or keeps_its_first_element(self._project, value) for value in returns
+        )
         self._places = 2 if self._any_length else self._places
 
     def run(self) -> tuple[Effect, Value]:

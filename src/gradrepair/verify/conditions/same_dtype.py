@@ -8,7 +8,7 @@ from gradrepair.analysis.access import callee, container, dotted, inside, reads,
 from gradrepair.analysis.callables import Layer
 from gradrepair.analysis.changes import nodes_of
 from gradrepair.analysis.containers import values_given
-from gradrepair.analysis.dtypes import is_autocast, other_dtypes
+from gradrepair.analysis.dtypes import is_autocast, is_complex64, other_dtypes
 from gradrepair.analysis.indexing import is_number
 from gradrepair.analysis.views import base
 from gradrepair.analysis.writes import flag_of
@@ -37,7 +37,10 @@ def refusals(patch: Patch) -> Iterator[Refusal]:
         paths = {path for each in operands for path in reads(each) if root(path) not in ("torch", "F")}
         paths -= {path for each in operands for path in _layers_called_in(change, each)}
         from_itself = all(inside(path, name) for path in paths) and "." not in name
-        for source in other_dtypes(change.aliases_before.callables):
+        sources = list(other_dtypes(change.aliases_before.callables))
+        if _is_arithmetic(write) and all(map(is_complex64, sources)):
+            continue  # a complex64 tensor stays one, and PyTorch refuses to compute one into a real tensor
+        for source in sources:
             if (is_autocast(source) or not from_itself) and not _was_tried(change, source, write):
                 place = place_name(change.before.site(source), patch.before)
                 yield Refusal(
@@ -50,6 +53,10 @@ def refusals(patch: Patch) -> Iterator[Refusal]:
 
 def _keeps_the_dtype(write: LostWrite) -> bool:
     return isinstance(write.node, ast.Call) and (callee(write.node) in _KEEP_THE_DTYPE or bool(flag_of(write.node)))
+
+
+def _is_arithmetic(write: LostWrite) -> bool:
+    return isinstance(write.node, ast.AugAssign) or callee(write.node) in ("add_", "div_", "mul_", "sub_")
 
 
 def _layers_called_in(change: Change, operand: ast.expr) -> Iterator[str]:
