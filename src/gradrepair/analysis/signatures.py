@@ -10,7 +10,7 @@ from gradrepair.analysis.project import Project, Scope
 def refuses_a_keyword(function: Function | ast.Lambda, call: ast.Call) -> bool:
     """The call raises a `TypeError` before the function runs. A decorator may take other keywords than its function."""
     signature = function.args
-    if signature.kwarg or getattr(function, "decorator_list", ()):
+    if signature.kwarg or (isinstance(function, Function) and function.decorator_list):
         return False
     names = {parameter.arg for parameter in (*signature.args, *signature.kwonlyargs)}
     return any(keyword.arg and keyword.arg not in names for keyword in call.keywords)
