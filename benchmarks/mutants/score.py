@@ -80,7 +80,8 @@ def lay_out(files: Files, root: Path) -> None:
 def _why_missed(result: Result) -> str:
     lines = [result.verdict.reason] if result.verdict else []
     for each in result.repairs:
-        lines.append(f"{each.fault.kind} ({', '.join(each.fault.readings)}) {each.fault.advice}")
+        fault = each.fault
+        lines.append(f"{fault.kind} ({', '.join(fault.readings)}) {fault.question or fault.advice}")
         lines += [f"  rejected {one.candidate.summary}: {one.verdict.reason}" for one in each.rejected]
     return "\n".join(lines) or "no fault was seen"
 
