@@ -47,6 +47,7 @@ def test_each_transform_makes_the_same_edit(transform, repair):
     assert display_diff(result.workspace) == (example / "repair.diff").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_hard_program_gives_the_same_result(name, repair):
     program = FIXTURES / "programs" / f"{name}.py"

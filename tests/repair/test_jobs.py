@@ -232,6 +232,7 @@ def test_an_unrelated_error_long_after_the_fault_is_noted(project):
     assert any("NameError" in note for note in result.notes)
 
 
+@pytest.mark.slow
 def test_a_script_that_never_ends_after_training_is_stopped_before_that(project):
     result = project.repair(WRITE + "import time\ntime.sleep(600)\n", timeout=10)
 
@@ -240,6 +241,7 @@ def test_a_script_that_never_ends_after_training_is_stopped_before_that(project)
     assert any("timed out after 10 s, in iteration 4" in note for note in result.notes)
 
 
+@pytest.mark.slow
 def test_a_hang_right_after_the_fault_still_tells_of_the_fault(project):
     with pytest.raises(GradrepairError, match=r"timed out.*too soon after its in-place fault"):
         project.repair(WRITE + "    import time; time.sleep(600)\n", timeout=10)

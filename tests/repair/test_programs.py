@@ -6,12 +6,10 @@ import pytest
 
 from records import FIXTURES, summary
 
-PROGRAMS = [
-    *sorted(FIXTURES.glob("programs/*.py")),
-    *(pytest.param(path, marks=pytest.mark.slow) for path in sorted(FIXTURES.glob("frameworks/*.py"))),
-]
+PROGRAMS = [*sorted(FIXTURES.glob("programs/*.py")), *sorted(FIXTURES.glob("frameworks/*.py"))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)
 def test_gives_the_recorded_result(program, project):
     result = project.repair(program.read_text())

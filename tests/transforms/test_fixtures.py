@@ -28,6 +28,7 @@ def test_every_recorded_diff_is_of_a_transform():
     assert [path for path in sorted(FIXTURES.glob("*/*/repair.diff")) if path.parent not in EXAMPLES] == []
 
 
+@pytest.mark.slow
 @every_example
 def test_repair_is_proven_as_recorded_and_final(example, project):
     result = shown_by(example, project.repair(sources(example)))
