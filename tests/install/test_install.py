@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).parents[2]
-TRANSFORMS = sorted(path.stem.replace("_", "-") for path in CHECKOUT.glob("transforms/*/*/[!_]*.py"))
+TRANSFORMS = sorted(path.stem.replace("_", "-") for path in CHECKOUT.glob("transforms/*/[!_]*/[!_]*.py"))
 LIST_TRANSFORMS = "from gradrepair.transform import installed; print(*(each.name for each in installed()))"
 HAS = "import importlib.util, sys; print(importlib.util.find_spec(sys.argv[1]) is not None)"
 
