@@ -214,6 +214,7 @@ def test_an_installed_package_is_repaired_through_its_argument(project):
     assert "+gate = gates.Gate(inplace=False)" in display_diff(result.workspace)
 
 
+@pytest.mark.slow
 def test_large_programs_are_run_again_with_more_help(project):
     # So much is saved that the first run keeps no graph, and PyTorch itself refuses the second backward.
     heavy = "(torch.zeros(35_000_000) * torch.ones((), requires_grad=True)).sum().backward()\n"
@@ -256,6 +257,7 @@ def test_a_hang_right_after_the_fault_still_tells_of_the_fault(project):
         (WRITE + "    print(undefined)\n", "just after its in-place fault.*NameError"),
     ],
 )
+@pytest.mark.slow
 def test_a_program_that_cannot_be_judged_names_the_cause(project, program, message):
     with pytest.raises(GradrepairError, match=message) as caught:
         project.repair(program)

@@ -53,6 +53,7 @@ def mistyped(source, rng):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.slow
 def test_mistyped_code_neither_crashes_nor_floods(name, root):
     rng, checked = random.Random(name), 0
     while checked < 20:

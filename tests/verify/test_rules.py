@@ -239,6 +239,7 @@ def test_an_old_value_that_cancels_is_held_and_never_recomputed(project):
     assert not project.verify(RATIO, RATIO.replace("- old)", "- net(x))")).proven
 
 
+@pytest.mark.slow
 def test_a_term_of_the_loss_is_not_held_constant(project):
     program = RATIO.replace("for epoch", "bonus = net(advantage).square().mean()\nfor epoch").replace(
         "0.1 * net(x).square().mean()", "bonus"
